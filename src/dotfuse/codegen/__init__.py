@@ -1,0 +1,1 @@
+"""LLVM IR for planned kernels."""

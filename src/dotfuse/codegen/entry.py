@@ -1,0 +1,24 @@
+"""The start of every kernel: its signature, addresses and parameters."""
+
+from dotfuse.codegen.builder import Module
+from dotfuse.codegen.values import Index, Pointer, Value
+from dotfuse.ir.types import S64, DType
+from dotfuse.plan.parameters import Number, Slot
+
+KERNEL_SYMBOL = "kernel"
+
+
+class Entry:
+    def __init__(self, module: Module) -> None:
+        self.b = module.function(KERNEL_SYMBOL, ["ptr", "ptr", "i64", "ptr"])
+        self._addresses, self._parameters = self.b.parameters[:2]
+        self.task: Value = self.b.parameters[2]
+        self.scratch: Pointer = self.b.parameters[3]
+
+    def address(self, number: int, dtype: DType) -> Pointer:
+        return self.b.load_pointer(self._addresses, number, dtype, fixed=True)
+
+    def number(self, number: Number) -> Index:
+        if isinstance(number, Slot):
+            return self.b.load(self._parameters.to(S64) + number.place, fixed=True)
+        return number

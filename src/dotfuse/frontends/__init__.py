@@ -1,0 +1,1 @@
+"""NumPy, JAX, PyTorch and HLO text as graphs."""

@@ -1,0 +1,1 @@
+"""Types, ops, graphs, layouts and the reference interpreter."""

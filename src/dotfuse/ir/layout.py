@@ -1,0 +1,53 @@
+"""A layout is sizes, strides and an offset, all counted in elements."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dotfuse.ir.types import Shape
+
+Strides = tuple[int, ...]
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Strides:
+    """Strides with no gaps. `order` lists the dims from outermost to innermost, row-major by default."""
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+    return tuple(strides)
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Strides
+    offset: int = 0
+
+    @staticmethod
+    def of(shape: Shape, strides: Strides | None = None) -> "Layout":
+        return Layout(shape, dense_strides(shape) if strides is None else strides)
+
+    def span(self) -> tuple[int, int]:
+        """The lowest position touched, and one past the highest."""
+        if 0 in self.shape:
+            return self.offset, self.offset
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.offset + sum(r for r in reaches if r < 0), self.offset + sum(r for r in reaches if r > 0) + 1
+
+    def merged(self) -> "Layout":
+        """The same positions in the same order, in as few dims as possible. No dim of size 1 is left."""
+        shape: list[int] = []
+        strides: list[int] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size == 1:
+                continue
+            if shape and strides[-1] == size * stride:
+                shape[-1] *= size
+                strides[-1] = stride
+            else:
+                shape.append(size)
+                strides.append(stride)
+        return Layout(tuple(shape), tuple(strides), self.offset)
+
+    @property
+    def is_row_major(self) -> bool:
+        return self.merged().strides in ((), (1,))

@@ -1,0 +1,1 @@
+"""Eager calls: products, binary ops and reorders."""

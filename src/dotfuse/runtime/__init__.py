@@ -1,0 +1,1 @@
+"""Loading code, the native call path, threads, memory and caches."""
