@@ -1,0 +1,123 @@
+"""Arrays that never change, so that compiled code may pack them once."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from dotfuse.errors import ArgumentError
+from dotfuse.ir import ops
+from dotfuse.ir.graph import Node
+from dotfuse.runtime.arrays import as_array
+
+ALIGNMENT = 64
+
+
+class _Frozen(np.ndarray):
+    """Memory that nothing can write to. Its type marks every view of it."""
+
+
+def is_frozen(array: np.ndarray) -> bool:
+    """Whether `array` is a snapshot, or a view of one."""
+    base = array.base
+    while type(base) is np.ndarray:
+        base = base.base
+    return type(base) is _Frozen
+
+
+def snapshot(array: np.ndarray) -> np.ndarray:
+    """An aligned copy that cannot be made writeable. Fortran order is kept."""
+    memory = _Frozen((array.nbytes + ALIGNMENT,), np.uint8)
+    offset = -memory.ctypes.data % ALIGNMENT
+    copy = np.ndarray(array.shape, array.dtype, memory, offset, order="F" if np.isfortran(array) else "C")
+    copy[...] = array
+    copy.flags.writeable = memory.flags.writeable = False
+    return copy
+
+
+def _plain(thing: Any) -> Any:
+    if type(thing) in (list, tuple):
+        return type(thing)(map(_plain, thing))
+    return thing.array if isinstance(thing, Constant) else thing
+
+
+class Constant(NDArrayOperatorsMixin):
+    """A read-only snapshot, which NumPy treats as the array that it holds."""
+
+    __hash__ = object.__hash__
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array if is_frozen(array) else snapshot(array)
+
+    def as_graph(self) -> Node:
+        return ops.constant(value=self.array)
+
+    @cached_property
+    def T(self) -> "Constant":
+        return Constant(self.array.T)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array, dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        targets = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(target, Constant) for target in targets):
+            raise _read_only()
+        return getattr(ufunc, method)(*_plain(inputs), **{name: _plain(value) for name, value in options.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "array":
+            raise AttributeError(f"a constant has no attribute {name!r}")
+        return getattr(self.array, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        for part in key if isinstance(key, tuple) else (key,):
+            if hasattr(type(part), "index_into"):  # a traced index, whose values NumPy cannot read
+                return part.index_into(self, key)
+        return self.array[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise _read_only()
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.array)
+
+    def __bool__(self) -> bool:
+        return bool(self.array)
+
+    def __int__(self) -> int:
+        return int(self.array)
+
+    def __float__(self) -> float:
+        return float(self.array)
+
+    def __complex__(self) -> complex:
+        return complex(self.array)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.array,)
+
+    def __repr__(self) -> str:
+        return f"constant({self.array!r})"
+
+
+def _read_only() -> ArgumentError:
+    return ArgumentError("a constant is read-only", hint="Write to a copy of it, or make a new constant.")
+
+
+def constant(array: Any) -> Constant:
+    """A snapshot of `array`. It goes wherever an array goes, and a product packs it only once."""
+    if isinstance(array, Constant):
+        return array
+    return Constant(as_array(np.asarray(array) if isinstance(array, list | tuple | int | float | complex) else array))
