@@ -1,0 +1,46 @@
+"""Constant folding, where it is cheap and makes nothing bigger. Weights stay as they are stored."""
+
+import numpy as np
+
+from dotfuse.ir import ops
+from dotfuse.ir.graph import Node
+from dotfuse.ir.interpreter import evaluate_node
+from dotfuse.ir.types import FLOATS
+from dotfuse.passes.rewrite import SMALL, Replacement, Rules
+
+RULES = Rules()
+
+_NEVER = {"parameter", "constant", "iota", "broadcast", "while", "conditional", "callback", "get-tuple-element"}
+# The most elements that NumPy computes in about the time that a kernel takes to compile.
+_CHEAP = 1 << 20
+
+
+@RULES.on(*ops.OPS.keys() - _NEVER)
+def fold(node: Node) -> Replacement:
+    for operand in node.operands:
+        if (operand.operands[0] if operand.op == "broadcast" else operand).op != "constant":
+            return None
+    if not _is_worth_folding(node):
+        return None
+    results = evaluate_node(node, [_value(operand) for operand in node.operands])
+    return [ops.constant(value=np.asarray(result)) for result in results]
+
+
+def _is_worth_folding(node: Node) -> bool:
+    stored = [operand for operand in node.operands if operand.op == "constant"]
+    if not stored:
+        return False
+    if max(each.size for each in (node, *node.operands)) <= SMALL:
+        return node.op != "reduce-window" or all(max(dim) <= SMALL for dim in node.attrs["window"])
+    # Integers are left alone, since arithmetic on big ones is how quantised weights are unpacked.
+    return (
+        node.op in ops.ELEMENTWISE
+        and node.size <= _CHEAP
+        and any(operand.dtype in FLOATS and operand.dtype.itemsize >= node.dtype.itemsize for operand in stored)
+    )
+
+
+def _value(node: Node) -> np.ndarray:
+    if node.op == "constant":
+        return node.attrs["value"]
+    return evaluate_node(node, [node.operands[0].attrs["value"]])[0]

@@ -1,0 +1,1 @@
+"""Rules that rewrite HLO's ops into the few that the back end takes."""

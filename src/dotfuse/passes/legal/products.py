@@ -1,0 +1,60 @@
+"""Give each dot the types that the contraction generator takes."""
+
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Node
+from dotfuse.ir.types import COMPLEX, F32, F64, FLOATS, INTEGERS, S8, S32, S64, U8, DType
+from dotfuse.passes.patterns import dot_labels, rebuilt, spread, widens
+from dotfuse.passes.rewrite import Replacement, Rules
+
+RULES = Rules()
+
+# For each type that sums are kept in, the operands that it takes.
+OPERAND_TYPES = {
+    F32: FLOATS - {F64},
+    F64: frozenset({F64}),
+    S32: frozenset(dtype for dtype in INTEGERS if dtype.itemsize <= 4),
+    S64: frozenset({S64}),
+}
+
+
+@RULES.on("dot")
+def sum_in_supported_type(node: Node) -> Replacement:
+    lhs, rhs = node.operands
+    taken = OPERAND_TYPES.get(node.dtype, ())
+    if (lhs.dtype in taken and rhs.dtype in taken) or node.dtype in COMPLEX:
+        return None
+    if node.dtype in FLOATS:
+        total = F64 if F64 in (node.dtype, lhs.dtype, rhs.dtype) else F32
+    else:
+        total = S64 if node.dtype.itemsize == 8 else S32
+    operands = [_operand_for(operand, node.dtype, total) for operand in node.operands]
+    return build.cast(rebuilt(node, operands, dtype=total), node.dtype)
+
+
+def _operand_for(x: Node, result: DType, total: DType) -> Node:
+    if result not in FLOATS and not (x.dtype in INTEGERS and result in INTEGERS):
+        x = build.cast(x, result)
+    if total == S32 and x.op == "convert" and widens(x.operands[0].dtype, x.dtype):
+        x = x.operands[0]
+    if x.dtype in OPERAND_TYPES[total]:
+        return x
+    return build.cast(x, U8 if total == S32 and x.dtype.itemsize == 1 else total)
+
+
+# For targets whose instruction for bytes takes one signed and one unsigned factor.
+MIXED_SIGNS = Rules()
+
+
+@MIXED_SIGNS.on("dot")
+def mix_signs(node: Node) -> Replacement:
+    """Flipping its top bit adds 128 to an s8 read as u8, and takes 128 from a u8 read as s8."""
+    lhs, rhs = node.operands
+    if node.dtype != S32 or lhs.dtype != rhs.dtype or lhs.dtype not in (S8, U8) or lhs is rhs:
+        return None
+    is_signed = rhs.dtype == S8
+    flipped = ops.elementwise("xor", rhs, build.full_like(rhs, -128 if is_signed else 128))
+    product = rebuilt(node, [lhs, ops.convert(flipped, dtype=U8 if is_signed else S8)])
+    sums = build.reduce_with("add", build.cast(lhs, S32), node.attrs["contracting"][0])
+    correction = ops.elementwise("multiply", sums, build.full_like(sums, -128 if is_signed else 128))
+    dims = [label for label in dot_labels(node)[0] if label >= 0]
+    return ops.elementwise("add", product, spread(correction, node.shape, dims))

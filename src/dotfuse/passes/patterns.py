@@ -1,0 +1,122 @@
+"""What several rules need to recognise or to build."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Graph, Node
+from dotfuse.ir.types import BF16, F8E4M3FN, F8E5M2, F16, F32, F64, INTEGERS, PRED, DType, Shape
+
+VIEWS = frozenset({"broadcast", "reshape", "transpose", "slice", "reverse", "window"})
+PRODUCTS = ("dot", "convolution")
+
+_WIDER_FLOATS = {
+    F8E4M3FN: {F16, BF16, F32, F64},
+    F8E5M2: {F16, BF16, F32, F64},
+    F16: {F32, F64},
+    BF16: {F32, F64},
+    F32: {F64},
+}
+
+
+def widens(narrow: DType, wide: DType) -> bool:
+    """Whether `wide` is of the same kind as `narrow` and holds all of its values."""
+    if wide in INTEGERS:
+        return (narrow in INTEGERS or narrow == PRED) and bool(np.can_cast(narrow, wide))
+    return wide in _WIDER_FLOATS.get(narrow, ())
+
+
+def uniform_value(node: Node) -> Any:
+    """The NumPy scalar that fills `node`, if it is a broadcast constant, or else None."""
+    if node.op == "broadcast":
+        node = node.operands[0]
+    if node.op == "constant" and node.attrs["value"].size == 1:
+        return node.attrs["value"].flat[0]
+    return None
+
+
+def long_dims(shape: Shape) -> list[int]:
+    return [dim for dim, size in enumerate(shape) if size != 1]
+
+
+def squeezed(x: Node) -> Node:
+    return build.reshape(x, [size for size in x.shape if size != 1])
+
+
+class Spread(NamedTuple):
+    """A value that varies only along `dims`, which are where the dims of `source` longer than 1 go."""
+
+    source: Node
+    dims: Sequence[int]
+
+    def over(self, kept: Sequence[int], shape: Shape) -> Node:
+        """The value with only the `kept` dims of its `shape`."""
+        return spread(squeezed(self.source), [shape[dim] for dim in kept], [kept.index(dim) for dim in self.dims])
+
+
+def as_spread(node: Node) -> Spread | None:
+    """See a broadcast, or a reshape that only adds dims of size 1, as what it repeats."""
+    if node.op == "broadcast":
+        x = node.operands[0]
+        return Spread(x, [node.attrs["dims"][dim] for dim in long_dims(x.shape)])
+    if node.op == "reshape" and node.operands[0].rank < node.rank and only_moves_unit_dims(node):
+        return Spread(node.operands[0], long_dims(node.shape))
+    if node.op == "constant" and node.rank and node.size == 1:
+        return Spread(node, ())
+    return None
+
+
+def only_moves_unit_dims(reshape: Node) -> bool:
+    return [size for size in reshape.shape if size != 1] == [size for size in reshape.operands[0].shape if size != 1]
+
+
+def spread(x: Node, shape: Sequence[int], dims: Sequence[int]) -> Node:
+    if x.shape == tuple(shape) and list(dims) == list(range(x.rank)):
+        return x
+    return ops.broadcast(x, shape=shape, dims=dims)
+
+
+def rebuilt(node: Node, operands: Sequence[Node], **attrs: Any) -> Node:
+    """The same op on operands of any types."""
+    return ops.OPS[node.op](*operands, **node.attrs | attrs)
+
+
+def replaces(combiner: Graph) -> bool:
+    """Whether a combiner just gives its new values."""
+    return combiner.outputs == combiner.parameters[len(combiner.outputs) :]
+
+
+Labels = Sequence[Hashable]
+
+
+def arranged(x: Node, labels: Labels, wanted: Labels) -> Node:
+    """Transpose `x`, whose dims have `labels`, to the `wanted` order."""
+    return build.transpose(x, [labels.index(label) for label in wanted])
+
+
+def contract(lhs: Node, left: Labels, rhs: Node, right: Labels, out: Labels, dtype: DType) -> Node:
+    """A dot and a transpose, from a label for each dim as in einsum."""
+    batch = [label for label in out if label in left and label in right]
+    summed = [label for label in left if label not in out]
+    free = [label for label in (*left, *right) if label not in batch and label not in summed]
+    product = ops.dot(
+        lhs,
+        rhs,
+        contracting=([left.index(label) for label in summed], [right.index(label) for label in summed]),
+        batch=([left.index(label) for label in batch], [right.index(label) for label in batch]),
+        dtype=dtype,
+    )
+    return arranged(product, batch + free, out)
+
+
+def dot_labels(dot: Node) -> list[list[int]]:
+    """Labels for the dims of each operand: the dim of the result, or a negative number where it is summed."""
+    batch, contracting = dot.attrs["batch"], dot.attrs["contracting"]
+    free = iter(range(len(batch[0]), dot.rank))
+    labels = []
+    for side, operand in enumerate(dot.operands):
+        known = {dim: i for i, dim in enumerate(batch[side])} | {dim: ~i for i, dim in enumerate(contracting[side])}
+        labels.append([known[dim] if dim in known else next(free) for dim in range(operand.rank)])
+    return labels
