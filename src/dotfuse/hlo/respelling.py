@@ -1,0 +1,79 @@
+"""The IR's own ops in HLO's terms, so that any graph can be printed. Each gives one node for each result."""
+
+from collections.abc import Callable, Sequence
+
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Node
+from dotfuse.ir.layout import dense_strides
+from dotfuse.ir.types import S64, Shape
+
+
+def _positions(shape: Shape, offset: int, terms: Sequence[tuple[Node, int]]) -> Node:
+    total = build.full(offset, S64, shape)
+    for node, stride in terms:
+        total = ops.elementwise("add", total, ops.elementwise("multiply", node, build.full_like(node, stride)))
+    return total
+
+
+def _taken(x: Node, positions: Node) -> list[Node]:
+    if not x.size:
+        return [build.full(0, x.dtype, positions.shape)]
+    flat = build.reshape(x, [x.size])
+    dims = {"offset_dims": (), "collapsed_dims": (0,), "index_map": (0,), "slice_sizes": (1,)}
+    return [ops.OPS["gather"](flat, positions, index_vector_dim=positions.rank, **dims)]
+
+
+def _window(node: Node) -> list[Node]:
+    shape, strides, offset = node.attrs["layout"]
+    terms = [(ops.iota(dtype=S64, shape=shape, dim=dim), stride) for dim, stride in enumerate(strides)]
+    return _taken(node.operands[0], _positions(shape, offset, terms))
+
+
+def _addressed(node: Node, shape: Shape, starts: Sequence[Node]) -> Node:
+    strides = dense_strides(node.operands[0].shape)
+    walks = [(ops.iota(dtype=S64, shape=shape, dim=i), dim) for i, dim in enumerate(node.attrs["walks"])]
+    steps = [*zip(starts, node.attrs["start_dims"], strict=True), *walks]
+    return _positions(shape, 0, [(step, strides[dim]) for step, dim in steps if dim is not None])
+
+
+def _lookup(node: Node) -> list[Node]:
+    return _taken(node.operands[0], _addressed(node, node.shape, node.operands[1:]))
+
+
+def _update(node: Node) -> list[Node]:
+    count = node.attrs["count"]
+    arrays, updates = node.operands[:count], node.operands[count : 2 * count]
+    applies, *starts = node.operands[2 * count :]
+    positions = ops.select(applies, _addressed(node, applies.shape, starts), build.full(-1, S64, applies.shape))
+    replace = build.scalar_graph([array.dtype for array in arrays] * 2, lambda *values: values[count:], "replace")
+    scatter = ops.scatter(
+        *(build.reshape(array, [node.size]) for array in arrays),
+        positions,
+        *updates,
+        window_dims=(),
+        inserted_dims=(0,),
+        index_map=(0,),
+        index_vector_dim=positions.rank,
+        combiner=node.attrs["combiner"] or replace,
+    )
+    return [build.reshape(result, node.shape) for result in ops.results(scatter)]
+
+
+def _scan(node: Node) -> list[Node]:
+    dim, count = node.attrs["dim"], len(node.types)
+
+    def turned(nodes: Sequence[Node]) -> list[Node]:
+        return [ops.reverse(x, dims=[dim]) if node.attrs["reverse"] else x for x in nodes]
+
+    window, length = [ops.WindowDim(1)] * node.rank, max(node.shape[dim], 1)
+    window[dim] = ops.WindowDim(length, low=length - 1)
+    operands = (*turned(node.operands[:count]), *node.operands[count:])
+    return turned(ops.results(ops.reduce_window(*operands, window=window, combiner=node.attrs["combiner"])))
+
+
+RESPELLINGS: dict[str, Callable[[Node], list[Node]]] = {
+    "window": _window,
+    "lookup": _lookup,
+    "update": _update,
+    "scan": _scan,
+}
