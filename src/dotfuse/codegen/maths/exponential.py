@@ -1,0 +1,108 @@
+"""exp, and the functions that are built on it."""
+
+import math
+from typing import NamedTuple
+
+from dotfuse.codegen.maths.coefficients import EXP, EXP_SHORT, EXP_TABLE
+from dotfuse.codegen.maths.floats import (
+    FORMATS,
+    at_least,
+    at_most,
+    bits,
+    magnitude,
+    polynomial,
+    power_of_two,
+    scaled,
+    with_sign,
+)
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
+from dotfuse.codegen.values import Value
+from dotfuse.ir.types import F32, F64
+
+# log(2) in two parts. The first is so short that its product with any exponent is exact.
+LN2 = {F32: (0.693145751953125, 1.4286068203094173e-06), F64: (0.6931471803691238, 1.9082149292705877e-10)}
+# Past this, exp is infinite or underflows altogether. That is quick, whereas a subnormal result stalls some CPUs.
+EXP_LIMIT = {F32: 128.0, F64: 800.0}
+_SMALLER_MAGNITUDE = 0b0010  # a control byte of vrangeps
+
+
+class Reduced(NamedTuple):
+    """x = n log(2) + head + tail, where the head is exact, and r is head + tail rounded."""
+
+    n: Value
+    exponent: Value  # an integer with n in its low bits
+    head: Value
+    tail: Value
+    r: Value
+
+    @staticmethod
+    def of(x: Value) -> "Reduced":
+        b, rounder, (high, low) = x.b, FORMATS[x.dtype].rounder, LN2[x.dtype]
+        shifted = b.multiply_add(x, 1 / math.log(2), rounder)
+        n = shifted - rounder
+        head = b.multiply_add(n, -high, x)
+        return Reduced(n, bits(shifted), head, n * -low, b.multiply_add(n, -low, head))
+
+    def expm1_times(self, scale: Value, offset: Value) -> Value:
+        """scale * expm1(r) + offset. The head goes in first, since it may cancel much of the offset."""
+        b, r = self.r.b, self.r
+        rest = b.multiply_add(r * r, polynomial(r, EXP[r.dtype]), self.tail)
+        return b.multiply_add(scale, rest, b.multiply_add(scale, self.head, offset))
+
+
+def _exp_by_table(x: Value) -> Value:
+    b, rounder = x.b, FORMATS[F32].rounder / 16
+    shifted = b.multiply_add(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = b.multiply_add(n, -LN2[F32][1], b.multiply_add(n, -LN2[F32][0], x))
+    # A huge x leaves nonsense in r. Bounding r is enough, as n alone then gives zero, infinity or NaN.
+    r = avx512("range", r, b.constant(1 / 32, F32), control=_SMALLER_MAGNITUDE)
+    step = look_up(EXP_TABLE[0], shifted)
+    return avx512("scalef", b.multiply_add(step * r, polynomial(r, (1, *EXP_SHORT[F32])), step), n)
+
+
+def exp(x: Value) -> Value:
+    if x.dtype == F32 and has_avx512(x.b):
+        return by_register(_exp_by_table, x)
+    reduced = Reduced.of(bounded(x))
+    return scaled(polynomial(reduced.r, (1, 1, *EXP[x.dtype])), reduced.n)
+
+
+def bounded(x: Value) -> Value:
+    return at_most(at_least(x, -EXP_LIMIT[x.dtype]), EXP_LIMIT[x.dtype])
+
+
+def expm1(x: Value) -> Value:
+    b, largest = x.b, math.log(2) * (FORMATS[x.dtype].bias + 1.25)
+    reduced = Reduced.of(at_most(at_least(x, -40), largest))
+    # 2^n can overflow where the result does not, so this works on halves.
+    half = power_of_two(reduced.exponent - 1, x.dtype)
+    return b.select(magnitude(x) < 2.0**-54, x, reduced.expm1_times(half, half - 0.5) * 2)
+
+
+def logistic(x: Value) -> Value:
+    small = exp(-magnitude(x))
+    return x.b.select(x < 0, small, 1) / (small + 1)
+
+
+def _hyperbolic(x: Value, sign: int) -> Value:
+    """(exp(|x|) + sign * exp(-|x|)) / 2, by the addition formula on n log(2) and r."""
+    b = x.b
+    n, _, head, tail, r = Reduced.of(at_most(magnitude(x), EXP_LIMIT[x.dtype]))
+    square = r * r
+    cosh_rest = square * polynomial(square, EXP[x.dtype][0::2])
+    sinh_rest = b.multiply_add(square * r, polynomial(square, EXP[x.dtype][1::2]), tail)
+    mirror = power_of_two(bits(b.multiply_add(at_most(n, 32), -2, FORMATS[x.dtype].rounder)), x.dtype) * sign
+    even, odd = 1 + mirror, 1 - mirror
+    rest = b.multiply_add(even, cosh_rest, odd * sinh_rest)
+    if sign < 0:
+        return scaled(b.multiply_add(odd, head, even) + rest, n - 1)
+    return scaled(b.multiply_add(odd, head, rest) + even, n - 1)
+
+
+def sinh(x: Value) -> Value:
+    return x.b.select(magnitude(x) < 2.0**-27, x, with_sign(_hyperbolic(x, -1), x))
+
+
+def cosh(x: Value) -> Value:
+    return _hyperbolic(x, 1)

@@ -1,0 +1,161 @@
+"""The parts of a float, rounding to whole numbers, and arithmetic that keeps its rounding errors."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512
+from dotfuse.codegen.values import Value
+from dotfuse.ir.types import F32, F64, PRED, S32, S64, DType, unsigned_like
+
+
+class Format(NamedTuple):
+    integer: DType  # the signed type of the same width
+    mantissa_bits: int
+    bias: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this rounds a small number to a whole one, and leaves that in the low bits of the sum."""
+        return 1.5 * 2.0**self.mantissa_bits
+
+
+FORMATS = {F32: Format(S32, 23, 127), F64: Format(S64, 52, 1023)}
+
+Pair = tuple[Value, Value]  # a sum that is left unevaluated, with the larger part first
+
+
+def bits(x: Value) -> Value:
+    return x.bitcast(FORMATS[x.dtype].integer)
+
+
+def magnitude(x: Value) -> Value:
+    return x.b.intrinsic("fabs", x)
+
+
+def square_root(x: Value) -> Value:
+    return x.b.intrinsic("sqrt", x)
+
+
+def with_sign(x: Any, source: Value) -> Value:
+    return source.b.intrinsic("copysign", x, source)
+
+
+def times_sign(x: Value, source: Value) -> Value:
+    """`x`, negated where the top bit of `source` is set."""
+    top = source.bitcast(FORMATS[x.dtype].integer) & (1 << 8 * x.dtype.itemsize - 1)
+    return (bits(x) ^ top).bitcast(x.dtype)
+
+
+def either_is_nan(x: Value, y: Value) -> Value:
+    x, y = x.b.matched(x, y)
+    return x.b.compute(f"fcmp uno {x}, {y.ref}", PRED, x.lanes, x, y)
+
+
+def at_most(x: Value, limit: Any) -> Value:
+    """A NaN in `x` stays. This is one instruction on x86."""
+    return x.b.select(x > limit, limit, x)
+
+
+def at_least(x: Value, limit: Any) -> Value:
+    return x.b.select(x < limit, limit, x)
+
+
+def polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
+    total = x.b.value(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = x.b.multiply_add(total, x, coefficient)
+    return total
+
+
+def power_of_two(exponent: Value, dtype: DType) -> Value:
+    """Only the low bits of the integer `exponent` count, and the result must be a normal number."""
+    form = FORMATS[dtype]
+    return ((exponent + form.bias) << form.mantissa_bits).bitcast(dtype)
+
+
+def scaled(x: Value, n: Value) -> Value:
+    """x * 2^n with one rounding, for x near 1 and a whole n that is within twice the exponent's range."""
+    if has_avx512(x.b):
+        return by_register(lambda *operands: avx512("scalef", *operands), x, n)
+    rounder = FORMATS[x.dtype].rounder
+    half, whole = bits(x.b.multiply_add(n, 0.5, rounder)), bits(n + rounder)
+    return x * power_of_two(half, x.dtype) * power_of_two(whole - half, x.dtype)
+
+
+def decomposed(x: Value, least: float) -> Pair:
+    """The m in [least, 2 * least) and the whole e for which a positive, finite x is m * 2^e."""
+    b, form = x.b, FORMATS[x.dtype]
+    is_subnormal = x < 2.0 ** (1 - form.bias)
+    start, one, rounder = (bits(b.constant(number, x.dtype)) for number in (least, 1.0, form.rounder))
+    moved = bits(b.select(is_subnormal, x * 2.0**form.mantissa_bits, x)) + (one - start)
+    mantissa = ((moved & (1 << form.mantissa_bits) - 1) + start).bitcast(x.dtype)
+    field = (moved.bitcast(unsigned_like(x.dtype)) >> form.mantissa_bits).bitcast(form.integer)
+    offset = b.constant(form.rounder + form.bias, x.dtype)
+    return mantissa, (field | rounder).bitcast(x.dtype) - b.select(is_subnormal, offset + form.mantissa_bits, offset)
+
+
+def _has_rounding(x: Value) -> bool:
+    """Without SSE4.1, LLVM would call the C library."""
+    return x.b.target.architecture != "x86_64" or "avx" in x.b.target.features
+
+
+def round_to_even(x: Value) -> Value:
+    if _has_rounding(x):
+        return x.b.intrinsic("roundeven", x)
+    whole = 2.0 ** FORMATS[x.dtype].mantissa_bits
+    return x.b.select(magnitude(x) < whole, with_sign(magnitude(x) + whole - whole, x), x)
+
+
+def floor(x: Value) -> Value:
+    if _has_rounding(x):
+        return x.b.intrinsic("floor", x)
+    nearest = round_to_even(x)
+    return x.b.select(nearest > x, nearest - 1, nearest)
+
+
+def ceil(x: Value) -> Value:
+    return x.b.intrinsic("ceil", x) if _has_rounding(x) else -floor(-x)
+
+
+def round_away(x: Value) -> Value:
+    just_under_half = 0.5 - 2.0 ** -(FORMATS[x.dtype].mantissa_bits + 2)
+    return with_sign(floor(magnitude(x) + just_under_half), x)
+
+
+def is_finite(x: Value) -> Value:
+    return magnitude(x) < math.inf
+
+
+def ordered_sum(large: Any, small: Value) -> Pair:
+    """The rounded sum and its error, where `large` is zero or has at least the exponent of `small`."""
+    total = large + small
+    return total, small - (total - large)
+
+
+def exact_sum(x: Value, y: Value) -> Pair:
+    total = x + y
+    from_y = total - x
+    return total, (x - (total - from_y)) + (y - from_y)
+
+
+def halves(x: Value) -> Pair:
+    """The leading half of the mantissa, and the rest."""
+    high = (bits(x) & -(1 << FORMATS[x.dtype].mantissa_bits // 2 + 1)).bitcast(x.dtype)
+    return high, x - high
+
+
+def exact_product(x: Value, y: Any) -> Pair:
+    """The rounded product and its error. Without FMA, the error's own last bits may be wrong."""
+    x, y = x.b.matched(x, y)
+    product = x * y
+    if x.b.target.has_fma:
+        return product, x.b.multiply_add(x, y, -product)
+    (x_high, x_low), (y_high, y_low) = halves(x), halves(y)
+    return product, x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
+
+
+def exact_quotient(top: Pair, bottom: Pair) -> Pair:
+    quotient = top[0] / bottom[0]
+    product, error = exact_product(quotient, bottom[0])
+    return quotient, (top[0] - product - error + top[1] - quotient * bottom[1]) / bottom[0]

@@ -1,0 +1,43 @@
+"""tanh and erf. With AVX-512, each is one short polynomial whose coefficients come from tables in registers."""
+
+from dotfuse.codegen.maths.coefficients import ERF, ERF_PIECES, ERFC, TANH_PIECES
+from dotfuse.codegen.maths.exponential import Reduced
+from dotfuse.codegen.maths.floats import FORMATS, at_most, bits, magnitude, polynomial, power_of_two, with_sign
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
+from dotfuse.codegen.values import Value
+from dotfuse.ir.types import F32
+
+_LESS_THE_NEAREST_EIGHTH = 3 << 4 | 0b1000  # a control byte of vreduceps
+
+
+def _tanh_by_pieces(x: Value) -> Value:
+    size = at_most(magnitude(x), 10)
+    centre, *coefficients = (look_up(table, bits(size + 0.75) >> 20) for table in TANH_PIECES)
+    return with_sign(polynomial(size - centre, coefficients), x)
+
+
+def _erf_by_pieces(x: Value) -> Value:
+    size = at_most(magnitude(x), 31 / 8)
+    coefficients = [look_up(table, size + FORMATS[F32].rounder / 8) for table in ERF_PIECES]
+    return with_sign(polynomial(avx512("reduce", size, control=_LESS_THE_NEAREST_EIGHTH), coefficients), x)
+
+
+def tanh(x: Value) -> Value:
+    if x.dtype == F32 and has_avx512(x.b):
+        return by_register(_tanh_by_pieces, x)
+    size = at_most(magnitude(x), 20)
+    reduced = Reduced.of(size + size)
+    scale = power_of_two(reduced.exponent, x.dtype)
+    grown = reduced.expm1_times(scale, scale - 1)
+    return with_sign(grown / (grown + 2), x)
+
+
+def erf(x: Value) -> Value:
+    b = x.b
+    if x.dtype == F32 and has_avx512(b):
+        return by_register(_erf_by_pieces, x)
+    size = at_most(magnitude(x), 4 if x.dtype == F32 else 6)
+    near = b.multiply_add(size, polynomial(size * size, ERF[x.dtype]), size)
+    fourth_root = polynomial(size - 1, ERFC[x.dtype])
+    root = fourth_root * fourth_root
+    return with_sign(b.select(size < 1, near, b.multiply_add(-root, root, 1)), x)
