@@ -159,10 +159,11 @@ class _Body:
         self.lines: dict[str, str] = {}
         self.names: dict[Node, str] = {}
 
-    def emit(self, structure: Structure, opcode: str, operands: Sequence[str], **attributes: Any) -> str:
+    def emit(self, shape: Structure | str, opcode: str, operands: Sequence[str], **attributes: Any) -> str:
         name = f"{opcode}.{next(self.module.numbers)}"
         written = [f", {key}={self.module.attribute(value)}" for key, value in attributes.items() if value is not None]
-        self.lines[name] = f"{spelled(structure)} {opcode}({', '.join(operands)}){''.join(written)}"
+        shape = shape if isinstance(shape, str) else spelled(shape)
+        self.lines[name] = f"{shape} {opcode}({', '.join(operands)}){''.join(written)}"
         return name
 
     def unpack(self, name: str, value: Any) -> None:
@@ -200,8 +201,8 @@ class _Body:
             branches = tuple(self.module.name_of(branch, one_parameter=True) for branch in attrs["branches"])
             operands[1:] = [self._pack_all(node.operands[1:])] * len(branches)
             return self.emit(structure, "conditional", operands, branch_computations=branches)
-        if node.op == "callback" and isinstance(attrs["function"], LibraryCall):
-            return self.emit(structure, attrs["function"].opcode, operands, **dict(attrs["function"].attributes))
+        if node.op == "callback" and isinstance(call := attrs["function"], LibraryCall):
+            return self.emit(call.shape_text or structure, call.opcode, operands, **dict(call.attributes))
         if node.op == "callback":
             return self.emit(structure, "custom-call", operands, custom_call_target=json.dumps(attrs["name"]))
         if (node.op == "pad" and not node.rank) or (

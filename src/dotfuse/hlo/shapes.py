@@ -29,15 +29,15 @@ def flattened(tree: Any) -> list[Any]:
 
 def nested(structure: Structure, leaves: Iterator[Any]) -> Any:
     """The inverse of `flattened`."""
-    if type(structure) is tuple:
-        return tuple([nested(branch, leaves) for branch in structure])
-    return None if structure is None else next(leaves)
+    if isinstance(structure, ArrayType):
+        return next(leaves)
+    return None if structure is None else tuple([nested(branch, leaves) for branch in structure])
 
 
 def spelled(structure: Structure) -> str:
-    if type(structure) is tuple:
-        return f"({', '.join(map(spelled, structure))})"
-    return "token[]" if structure is None else str(structure)
+    if isinstance(structure, ArrayType):
+        return str(structure)
+    return "token[]" if structure is None else f"({', '.join(map(spelled, structure))})"
 
 
 # A brace starts a layout only if a number, a colon or its end follows: a computation's body may come next instead.

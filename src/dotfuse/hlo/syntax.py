@@ -16,6 +16,7 @@ class Instruction:
     name: str
     structure: Structure
     layout: Layout | None
+    shape_text: str  # as it is written, with the layouts within tuples
     opcode: str
     source: Source
     attributes: Attributes
@@ -129,9 +130,12 @@ class Reader:
         if name in scope:
             raise scanner.error(f"expected a new name, but {name} is already defined", start)
         scanner.expect("=")
+        shape_start = scanner.at
         structure, layout = self.shapes.read()
+        shape_text = scanner.text[shape_start : scanner.at].rstrip()
         opcode = scanner.need(_OPCODE, "an opcode")[0].rstrip()
-        instruction = Instruction(name, structure, layout, opcode, scanner.source(start), Attributes(scanner, start))
+        source, attributes = scanner.source(start), Attributes(scanner, start)
+        instruction = Instruction(name, structure, layout, shape_text, opcode, source, attributes)
         scanner.expect("(")
         if opcode == "parameter":
             instruction.literal = int(scanner.need(_NUMBER, "the parameter's number")[0])

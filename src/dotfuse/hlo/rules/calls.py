@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from dotfuse.errors import DotfuseError, ShapeError, Source
 from dotfuse.hlo import linalg
 from dotfuse.hlo.lowering import CustomCall, Site, Value, all_results, lowers
 from dotfuse.hlo.shapes import flattened, spelled
-from dotfuse.hlo.syntax import Instruction
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops.table import bad_shape, check_same_dtype, listed
@@ -21,12 +21,14 @@ from dotfuse.ir.types import COMPLEX, F32, F64, INEXACT, ArrayType
 _PLACEMENTS = frozenset({"Sharding", "LayoutConstraint", "annotate_device_placement", "xla.sdy.FuncResultSharding"})
 
 
-class LibraryCall(NamedTuple):
+@dataclass(frozen=True)
+class LibraryCall:
     """The function of a `callback` node that came from HLO text. It remembers how to be written again."""
 
     function: Callable[..., Sequence[np.ndarray]]
     types: tuple[ArrayType, ...]
     opcode: str
+    shape_text: str  # a custom call writes its results in the layouts that this states
     attributes: tuple[tuple[str, str], ...]
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -46,7 +48,11 @@ def _written(site: Site) -> dict[str, str]:
 def _callback(
     site: Site, name: str, function: Callable[..., Any], operands: Sequence[Node], *types: ArrayType
 ) -> Value:
-    call = LibraryCall(function, types, site.instruction.opcode, tuple(_written(site).items()))
+    instruction = site.instruction
+    flat = instruction.structure == (types[0] if len(types) == 1 else types)
+    call = LibraryCall(
+        function, types, instruction.opcode, instruction.shape_text if flat else "", tuple(_written(site).items())
+    )
     return site.nested(ops.results(ops.callback(*operands, function=call, types=types, name=name)))
 
 
@@ -105,16 +111,11 @@ def _checked(function: Callable[..., Any], source: Source, *arrays: np.ndarray) 
         raise ShapeError(f"LAPACK refused the call: {error}", source) from error
 
 
-def _with_layout(instruction: Instruction) -> str:
-    order = instruction.layout.major_to_minor[::-1] if instruction.layout else ()
-    return spelled(instruction.structure) + (f"{{{','.join(map(str, order))}}}" if order else "")
-
-
 def _described(site: Site, target: str) -> CustomCall:
     instruction, attributes = site.instruction, _written(site)
-    lines = [f"p{i} = {_with_layout(operand)} parameter({i})" for i, operand in enumerate(instruction.operands)]
+    lines = [f"p{i} = {spelled(operand.structure)} parameter({i})" for i, operand in enumerate(instruction.operands)]
     call = f"custom-call({', '.join(f'p{i}' for i in range(len(lines)))})"
-    lines.append(", ".join([f"ROOT call = {_with_layout(instruction)} {call}", *map("=".join, attributes.items())]))
+    lines.append(", ".join([f"ROOT call = {instruction.shape_text} {call}", *map("=".join, attributes.items())]))
     module = "HloModule custom_call\n\nENTRY main {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
     operands = flattened(tuple(operand.structure for operand in instruction.operands))
     return CustomCall(target, tuple(operands), tuple(flattened(instruction.structure)), attributes, module)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dotfuse.errors import DTypeError, ShapeError
+from dotfuse.errors import DTypeError, LimitError, ShapeError
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.ops import ELEMENTWISE
 from dotfuse.ir.types import ArrayType
@@ -34,8 +34,11 @@ def evaluate(graph: Graph, arrays: Sequence[Any]) -> list[np.ndarray]:
         if found != parameter.type:
             error = ShapeError if found.dtype == parameter.dtype else DTypeError
             raise error(f"argument {number} of {graph.name} must be {parameter.type}, got {found}", parameter.source)
-    with np.errstate(all="ignore"):
-        return [np.array(result, order="C") for result in run(graph, arrays)]
+    try:
+        with np.errstate(all="ignore"):
+            return [np.array(result, order="C") for result in run(graph, arrays)]
+    except MemoryError as error:
+        raise LimitError(f"there is not enough memory to interpret {graph.name}: {error}") from None
 
 
 def evaluate_node(node: Node, arrays: Sequence[Any]) -> list[np.ndarray]:

@@ -56,7 +56,7 @@ def _positions(
 
 def _window_walks(node: Node, window_dims: Sequence[int], dropped: Sequence[int]) -> list[tuple[int, int]]:
     kept = [dim for dim in range(node.operands[0].rank) if dim not in (*dropped, *node.attrs["batching"][0])]
-    return list(zip(sorted(window_dims), kept, strict=True))
+    return list(zip(window_dims, kept, strict=True))
 
 
 def _taken(x: Array, positions: Array) -> Array:

@@ -10,7 +10,7 @@ from dotfuse.ir.interpreter.arithmetic import total_order_key
 from dotfuse.ir.interpreter.combining import Combining
 from dotfuse.ir.interpreter.evaluation import Arrays, rule, run_pointwise
 from dotfuse.ir.interpreter.indexing import updated
-from dotfuse.ir.interpreter.movement import padded
+from dotfuse.ir.interpreter.movement import counting, padded
 from dotfuse.ir.ops import WindowDim
 from dotfuse.ir.types import S32, Shape
 
@@ -76,7 +76,7 @@ def taps(x: Array, window: Sequence[WindowDim], counts: Shape) -> Iterator[tuple
             slice(i * dim.window_dilation, i * dim.window_dilation + count * dim.stride, dim.stride)
             for i, dim, count in zip(tap, window, counts, strict=True)
         ]
-        yield tap, x[(*ranges, ...)]
+        yield tap, np.asarray(x[tuple(ranges)])
 
 
 def _slid(combining: Combining, runs: Arrays, window: WindowDim, count: int) -> Arrays:
@@ -132,7 +132,7 @@ def _sorting_network(length: int) -> Iterator[tuple[Array, Array]]:
 @rule("sort")
 def _sort(node: Node, *arrays: Array) -> list[Array]:
     rows = _swapped(arrays, node.attrs["dim"])
-    order = np.indices(rows[0].shape, sparse=True)[0] + np.zeros(rows[0].shape, int)
+    order = counting(rows[0].shape, 0) + np.zeros(rows[0].shape, int)
 
     def precedes(firsts: Arrays, seconds: Arrays) -> Array:
         return run_pointwise(node.attrs["comparator"], [x for pair in zip(firsts, seconds, strict=True) for x in pair])[

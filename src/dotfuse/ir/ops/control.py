@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dotfuse.ir.graph import Graph, Node
-from dotfuse.ir.ops.table import bad_shape, check_signature, op
+from dotfuse.ir.ops.table import array_type, bad_shape, check_signature, op
 from dotfuse.ir.types import PRED, S32, ArrayType
 
 
@@ -35,4 +35,7 @@ def callback(
     *operands: Node, function: Callable[..., Sequence[np.ndarray]], types: Sequence[ArrayType], name: str
 ) -> Node:
     """Not in HLO: `function(*arrays)` gives an array for each of `types`. It must not keep or change its arguments."""
+    if not types:
+        raise bad_shape(f"the callback {name} must give at least one array")
+    types = [array_type(*array) for array in types]
     return Node("callback", operands, types, {"function": function, "types": tuple(types), "name": name})

@@ -16,7 +16,7 @@ from dotfuse.ir.ops.table import (
     op,
     scalars,
 )
-from dotfuse.ir.types import INTEGERS, ArrayType, Shape
+from dotfuse.ir.types import INTEGERS, PRED, S64, ArrayType, Shape
 
 
 def _check_block(name: str, x: Node, sizes: Ints) -> None:
@@ -27,6 +27,21 @@ def _check_block(name: str, x: Node, sizes: Ints) -> None:
 def _check_starts(name: str, x: Node, starts: Sequence[Node]) -> None:
     if len(starts) != x.rank or any(start.rank or start.dtype not in INTEGERS for start in starts):
         raise bad_shape(f"{name} of {x.type} needs an integer scalar for each dim, got {listed(starts)}")
+
+
+def _check_rising(name: str, dims: Ints, rank: int) -> None:
+    check_dims(name, dims, rank)
+    if list(dims) != sorted(dims):
+        raise bad_shape(f"{name}: the dims {list(dims)} are not in rising order")
+
+
+def _check_addressing(
+    name: str, x: Node, shape: Shape, starts: Sequence[Node], start_dims: Ints, walks: Sequence[int | None]
+) -> None:
+    if len(starts) != len(start_dims) or any(start.type != (S64, shape) for start in starts):
+        raise bad_shape(f"{name} needs {len(start_dims)} starts of {ArrayType(S64, shape)}, got {listed(starts)}")
+    if len(walks) != len(shape) or not all(dim is None or 0 <= dim < x.rank for dim in (*start_dims, *walks)):
+        raise bad_shape(f"{name}: the dims {list(start_dims)} and {list(walks)} do not address {x.type}")
 
 
 def _index_batch(
@@ -76,7 +91,7 @@ def gather(
     _check_block("gather", x, slice_sizes)
     dropped = (*collapsed_dims, *batching[0])
     check_dims("gather", dropped, x.rank)
-    check_dims("gather", offset_dims, len(batch) + len(offset_dims))
+    _check_rising("gather", offset_dims, len(batch) + len(offset_dims))
     kept = [size for dim, size in enumerate(slice_sizes) if dim not in dropped]
     if len(kept) != len(offset_dims) or any(slice_sizes[dim] > 1 for dim in dropped):
         raise bad_shape(f"gather: slices of sizes {list(slice_sizes)} do not fill dims {list(offset_dims)}")
@@ -115,7 +130,7 @@ def scatter(
     batch = _index_batch("scatter", x, indices, index_vector_dim, index_map, batching)
     dropped = (*inserted_dims, *batching[0])
     check_dims("scatter", dropped, x.rank)
-    check_dims("scatter", window_dims, len(shape))
+    _check_rising("scatter", window_dims, len(shape))
     room = [size for dim, size in enumerate(x.shape) if dim not in dropped]
     fits = len(room) == len(window_dims) and all(shape[d] <= size for d, size in zip(window_dims, room, strict=True))
     if not fits or batch != tuple(size for dim, size in enumerate(shape) if dim not in window_dims):
@@ -139,7 +154,9 @@ def lookup(x: Node, *starts: Node, start_dims: Ints, walks: Sequence[int | None]
     `x` whose coordinate along dim d is the sum of `starts[i][p]` where `start_dims[i] == d` and of `p[j]` where
     `walks[j] == d`. Every coordinate must be in range.
     """
-    check_same_shape("lookup", starts)
+    if not starts:
+        raise bad_shape("lookup needs at least one start")
+    _check_addressing("lookup", x, starts[0].shape, starts, start_dims, walks)
     attrs = {"start_dims": tuple(start_dims), "walks": tuple(walks)}
     return Node("lookup", (x, *starts), [ArrayType(x.dtype, starts[0].shape)], attrs)
 
@@ -154,6 +171,15 @@ def update(
     arrays have one shape, and address the arrays as in `lookup`, in range even where they do not apply. With no
     `combiner` an update replaces the element. `unique` promises that no two positions address one element.
     """
+    if not 0 < 2 * count < len(operands) or operands[2 * count].dtype != PRED:
+        raise bad_shape(f"update takes {count} arrays, as many updates, a pred and starts, got {listed(operands)}")
+    arrays, updates = operands[:count], operands[count : 2 * count]
+    check_same_shape("update", arrays)
     check_same_shape("update", operands[count:])
+    _check_addressing("update", arrays[0], updates[0].shape, operands[2 * count + 1 :], start_dims, walks)
+    if combiner:
+        check_signature("update", combiner, scalars((*arrays, *updates)), scalars(arrays))
+    elif scalars(arrays) != scalars(updates):
+        raise bad_dtype(f"cannot replace elements of {listed(arrays)} with {listed(updates)}")
     attrs = {"count": count, "start_dims": tuple(start_dims), "walks": tuple(walks), "combiner": combiner}
-    return Node("update", operands, [array.type for array in operands[:count]], attrs | {"unique": unique})
+    return Node("update", operands, [array.type for array in arrays], attrs | {"unique": unique})

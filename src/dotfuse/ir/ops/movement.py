@@ -6,7 +6,7 @@ import numpy as np
 
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import Layout
-from dotfuse.ir.ops.table import array_type, bad_shape, check_dims, check_same_dtype, listed, op
+from dotfuse.ir.ops.table import array_type, bad_shape, check_dims, check_reach, check_same_dtype, listed, op
 from dotfuse.ir.types import ArrayType, DType
 
 Ints = Sequence[int]
@@ -64,6 +64,7 @@ def slice_(x: Node, *, starts: Ints, limits: Ints, strides: Ints) -> Node:
     fits = all(0 <= start <= limit <= size and stride > 0 for start, limit, stride, size in ranges)
     if not fits or not len(starts) == len(limits) == len(strides) == x.rank:
         raise bad_shape(f"cannot slice {x.type} from {list(starts)} to {list(limits)} by {list(strides)}")
+    check_reach("slice", strides)
     shape = tuple(len(range(*bounds[:3])) for bounds in ranges)
     attrs = {"starts": tuple(starts), "limits": tuple(limits), "strides": tuple(strides)}
     return Node("slice", [x], [ArrayType(x.dtype, shape)], attrs)
@@ -78,6 +79,8 @@ def reverse(x: Node, *, dims: Ints) -> Node:
 @op("window")
 def window(x: Node, *, layout: Layout) -> Node:
     """Not in HLO: a strided view of `x` flattened in row-major order. Its elements may overlap."""
+    if len(layout.shape) != len(layout.strides):
+        raise bad_shape(f"{layout} needs a stride for each size")
     low, high = layout.span()
     if low < high and (low < 0 or high > x.size):
         raise bad_shape(f"{layout} reaches outside {x.type}")
@@ -103,6 +106,7 @@ def pad(x: Node, fill: Node, *, padding: Sequence[tuple[int, int, int]]) -> Node
     check_same_dtype("pad", (x, fill))
     if fill.rank or len(padding) != x.rank or any(interior < 0 for _, _, interior in padding):
         raise bad_shape(f"cannot pad {x.type} with {fill.type} by {list(padding)}")
+    check_reach("pad", [amount for amounts in padding for amount in amounts])
     shape = [
         low + high + size + max(size - 1, 0) * interior
         for size, (low, high, interior) in zip(x.shape, padding, strict=True)

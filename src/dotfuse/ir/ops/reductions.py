@@ -9,6 +9,7 @@ from dotfuse.ir.ops.table import (
     array_type,
     bad_shape,
     check_dims,
+    check_reach,
     check_same_shape,
     check_signature,
     listed,
@@ -36,6 +37,7 @@ def window_counts(shape: Ints, window: Sequence[WindowDim]) -> list[int]:
     counts = []
     for size, w in zip(shape, window, strict=True):
         padded = w.low + w.high + max((size - 1) * w.base_dilation + 1, 0)
+        check_reach("the window", (*w, padded, w.size * w.window_dilation))
         counts.append(max((padded - (w.size - 1) * w.window_dilation - 1) // w.stride + 1, 0))
     return counts
 

@@ -1,5 +1,6 @@
 """The table of ops, and the checks that their constructors share."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -41,9 +42,16 @@ def array_type(dtype: DType, shape: Iterable[int]) -> ArrayType:
         raise LimitError(f"rank {len(found.shape)} is past the limit of {MAX_RANK}", current_source())
     if any(size < 0 for size in found.shape):
         raise bad_shape(f"{found} has a negative size")
-    if max((found.size, *found.shape)) > MAX_ELEMENTS:
+    # Strides are products of sizes, so an empty array is held to the limit too.
+    if math.prod(filter(None, found.shape)) > MAX_ELEMENTS:
         raise LimitError(f"{found} is past the limit of {MAX_ELEMENTS} elements", current_source())
     return found
+
+
+def check_reach(name: str, distances: Iterable[int]) -> None:
+    """Keeps arithmetic on positions within 64 bits."""
+    if any(abs(distance) > MAX_ELEMENTS for distance in distances):
+        raise LimitError(f"{name} reaches past the limit of {MAX_ELEMENTS} elements", current_source())
 
 
 def check_dims(name: str, dims: Sequence[int], rank: int) -> None:
@@ -73,6 +81,8 @@ def scalars(operands: Sequence[Node]) -> list[ArrayType]:
 
 @op("get-tuple-element")
 def get_tuple_element(node: Node, *, index: int) -> Node:
+    if not 0 <= index < len(node.types):
+        raise bad_shape(f"{node} has no result {index}")
     return Node("get-tuple-element", [node], [node.types[index]], {"index": index})
 
 

@@ -1,0 +1,118 @@
+"""A compiled program, and the ways to look inside it."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from dotfuse.compiler import Compiled
+from dotfuse.errors import UnsupportedError
+from dotfuse.plan.program import KernelInfo, Launch, leaves
+from dotfuse.runtime.arrays import as_array
+
+if TYPE_CHECKING:
+    from dotfuse.frontends.reports.profile import Profile
+    from dotfuse.hlo.shapes import Structure
+    from dotfuse.runtime.routine import Routine
+
+
+def _call_routine(routine: "Routine", *arguments: Any) -> Any:
+    results = routine.call(*map(as_array, arguments))
+    return results[0] if len(results) == 1 else results
+
+
+class Executable:
+    """Call it to run the program.
+
+    `call` replaces the default way to call it, which is with one array for each parameter. `recipe` is a function and
+    the arguments with which it compiles the program again, and is what pickling saves. `tuples` are the structures of
+    the parameters and the result, for `hlo`.
+    """
+
+    # With `__call__` as a slot, a call reaches native code without a Python frame.
+    __slots__ = ("__call__", "__weakref__", "_recipe", "_tuples", "compiled")
+    __call__: Callable[..., Any]
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        call: Callable[..., Any] | None = None,
+        *,
+        recipe: tuple[Callable[..., "Executable"], tuple[Any, ...]] | None = None,
+        tuples: "tuple[Sequence[Structure] | None, Structure]" = (None, None),
+    ) -> None:
+        self.compiled, self._recipe, self._tuples = compiled, recipe, tuples
+        self.__call__ = call or partial(_call_routine, compiled.routine)
+
+    @property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        """The kernels in run order. One inside a loop or a chain appears once."""
+        return tuple(leaf.info for leaf in leaves(self.compiled.routine.program.steps))
+
+    # The reports are imported on demand, so that a program that only runs does not wait for them.
+
+    def explain(self, profile: "Profile | bool" = False) -> str:
+        """What each kernel fuses, why its result is stored, and its plan.
+
+        To add speeds, pass what `profile` gives, or True to measure on random inputs.
+        """
+        from dotfuse.frontends.reports.text import explanation
+
+        return explanation(self.compiled, self._measured(profile))
+
+    def html(self, profile: "Profile | bool" = False) -> str:
+        """The same as one self-contained page, with the graph before and after fusion and, if measured, a roofline."""
+        from dotfuse.frontends.reports.page import page
+
+        return page(self.compiled, self._measured(profile))
+
+    def profile(self, *arrays: Any) -> "Profile":
+        """Time each kernel on one array for each parameter of the graph, or on seeded random ones."""
+        from dotfuse.frontends.reports.profile import measure
+
+        return measure(self.compiled, arrays)
+
+    def hlo(self) -> str:
+        """The optimised program as HLO text."""
+        from dotfuse.hlo.printer import to_text
+
+        return to_text(self.compiled.graph, *self._tuples)
+
+    def llvm_ir(self) -> str:
+        """The LLVM IR of each distinct kernel."""
+        from dotfuse.runtime.loader import llvm_ir
+
+        return self._listing(llvm_ir, ";")
+
+    def assembly(self) -> str:
+        """The assembly of each distinct kernel."""
+        from dotfuse.runtime.loader import assembly
+
+        return self._listing(assembly, "#")
+
+    def _listing(self, code_of: Callable[..., str], comment: str) -> str:
+        steps, target = self.compiled.routine.program.steps, self.compiled.machine.target
+        users: dict[Any, list[str]] = {}
+        for number, leaf in enumerate(leaves(steps), 1):
+            if isinstance(leaf, Launch):
+                users.setdefault(leaf.spec, []).append(str(number))
+        return "\n".join(
+            f"{comment} kernel {', '.join(numbers)}\n{code_of(spec, target)}" for spec, numbers in users.items()
+        )
+
+    def _measured(self, profile: "Profile | bool") -> "Profile | None":
+        return self.profile() if profile is True else profile or None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._recipe is None:
+            raise UnsupportedError("this executable cannot be pickled", hint="Pickle the function that it came from.")
+        return self._recipe
+
+    def __repr__(self) -> str:
+        from dotfuse.frontends.reports.outline import headline
+
+        return f"<dotfuse.Executable {headline(self.compiled)}>"
+
+    def _repr_html_(self) -> str:
+        from dotfuse.frontends.reports.page import summary
+
+        return summary(self.compiled)
