@@ -83,7 +83,7 @@ def _reduce(size: Value) -> _Angle:
     b, wide = size.b, size.cast(F64)
     parts = [b.variable(part) for part in _reduce_moderate(wide, as_pair=size.dtype == F64)]
     with b.when(any_lane(size > _HUGE)):
-        arrays = [b.stack(part.dtype, size.lanes) for part in (*parts, wide)]
+        arrays = [b.stack(dtype, size.lanes) for dtype in (S64, F64, F64, F64)]
         for array, value in zip(arrays, [*(part.get() for part in parts), wide], strict=True):
             b.store(array, value)
         with b.loop(0, size.lanes) as lane:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 
 from dotfuse.codegen.builder import Builder
-from dotfuse.codegen.values import Value, mangled
-from dotfuse.ir.types import F32, PRED, S32, U8, U16
+from dotfuse.codegen.values import Index, Pointer, Value, mangled
+from dotfuse.ir.types import F32, PRED, S32, S64, U8, U16
 
 Function = Callable[..., Value]
 
@@ -64,3 +64,27 @@ def look_up(table: Sequence[float], index: Value) -> Value:
     if len(table) == 16:
         return b.call("llvm.x86.avx512.permvar.sf.512", F32, 16, low, index)
     return b.call("llvm.x86.avx512.vpermi2var.ps.512", F32, 16, low, index, b.vector(table[16:], F32))
+
+
+def count_lanes(mask: Value) -> Value:
+    b = mask.b
+    packed = b.compute(f"bitcast {mask} to i{mask.lanes}", S64, 1, mask)
+    return b.intrinsic("ctpop", b.compute(f"zext i{mask.lanes} {packed.ref} to i64", S64, 1, packed))
+
+
+def store_selected(at: Pointer, x: Value, mask: Value) -> Value:
+    """Store the lanes in `mask` side by side, and give their number. A whole vector's room may be overwritten."""
+    b = x.b
+    if has_avx512(b):
+        count: Index = 0
+        for start in range(0, x.lanes, width := min(b.target.lanes(x.dtype), x.lanes)):
+            part, chosen = b.part(x, start, width), b.part(mask, start, width)
+            name = f"llvm.x86.avx512.mask.compress.{mangled(x.dtype, width)}"
+            b.store(at + count, b.call(name, x.dtype, width, part, b.constant(0, x.dtype, width), chosen))
+            count = count_lanes(chosen) + count
+        return b.index(count)
+    count = 0
+    for lane in range(x.lanes):
+        b.store(at + count, b.part(x, lane, 1))
+        count = b.part(mask, lane, 1).cast(S64) + count
+    return b.index(count)

@@ -1,0 +1,66 @@
+"""Plans a running reduction. Elements are always combined in order, so results match a plain loop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dotfuse.ir.graph import Node
+from dotfuse.ir.types import DType
+from dotfuse.plan.formula import Formula, formula_of
+from dotfuse.plan.parameters import Number, Parameters
+from dotfuse.plan.program import Launch, Operand
+from dotfuse.plan.rows import Dim, Rows, describe, launch, other_dims, share_rows
+from dotfuse.targets.host import Machine
+
+STRIP_BYTES = 4096  # the most running values that one array keeps
+_INTERLEAVED_ROWS = 4  # enough to hide the latency of an addition
+
+
+class Strips(NamedTuple):
+    """Neighbouring columns that advance together, a vector at a time. The last dim of the rows counts the strips."""
+
+    columns: Number
+    width: Number
+    count: Number
+    lanes: int
+    repeated: tuple[bool, ...]  # for each array, whether all its columns are the same one
+
+
+@dataclass(frozen=True)
+class ScanSpec:
+    """The addresses are those of the inputs, the outputs and the initial values."""
+
+    combiner: Formula
+    dtypes: tuple[DType, ...]
+    rows: Rows
+    length: Number
+    steps: tuple[Number, ...]  # the stride of each input and output along the scan
+    reverse: bool
+    interleaved: int  # how many rows advance together, where there are no strips
+    strips: Strips | None
+
+
+def plan_scan(node: Node, inputs: Sequence[Operand], outputs: Sequence[Operand], machine: Machine) -> Launch:
+    axis, count, parameters = node.attrs["dim"], len(outputs), Parameters()
+    arrays, dtypes = [*inputs[:count], *outputs], tuple(output.type.dtype for output in outputs)
+    dims, length = other_dims(arrays, axis), node.shape[axis]
+    strips, interleaved, row_cycles = None, 1, 2 * length
+    if dims and dims[-1].size > 2 and set(dims[-1].strides[:count]) <= {0, 1} and set(dims[-1].strides[count:]) == {1}:
+        columns, strides = dims.pop()
+        widest = max(dtypes, key=lambda dtype: dtype.itemsize)
+        lanes = min(machine.target.lanes(widest), 1 << (columns - 1).bit_length())
+        shares = 1 if dims else machine.threads
+        width = min(STRIP_BYTES // widest.itemsize, max(-(-columns // (shares * 64)) * 64, 64))
+        dims.append(Dim(-(-columns // width), tuple(width * stride for stride in strides)))
+        sizes = (parameters.free(size) for size in (columns, width, dims[-1].size))
+        strips = Strips(next(sizes), next(sizes), next(sizes), lanes, tuple(stride == 0 for stride in strides))
+        row_cycles = 4 * length * -(-min(width, columns) // lanes)
+    elif node.size // length >= _INTERLEAVED_ROWS * machine.threads:
+        interleaved = _INTERLEAVED_ROWS
+    rows, tasks = share_rows(dims, row_cycles, machine, parameters, interleaved)
+    steps = tuple(parameters.stride(array.strides[axis]) for array in arrays)
+    combiner, reverse = formula_of(node.attrs["combiner"]), node.attrs["reverse"]
+    spec = ScanSpec(combiner, dtypes, rows, parameters.free(length), steps, reverse, interleaved, strips)
+    plan = f"vectors of {strips.lanes} columns" if strips else f"{interleaved} rows at a time"
+    info = describe("scan", node, arrays, plan)
+    return launch(spec, [*arrays, *inputs[count:]], parameters, tasks, count * STRIP_BYTES if strips else 0, info)
