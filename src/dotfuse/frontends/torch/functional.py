@@ -1,0 +1,73 @@
+"""A trace of one of the functional ATen graphs that AOTAutograd makes."""
+
+import math
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch.utils._sympy.printers import PythonPrinter
+
+from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, source_of
+
+aten = torch.ops.aten
+_SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
+
+
+class _Reader:
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        self.module, self.trace = module, Trace([])
+        self.found: dict[torch.fx.Node, Any] = {}
+        self.symbols: dict[Any, Value] = {}
+
+    def placeholder(self, node: torch.fx.Node) -> Value:
+        example = node.meta.get("val")
+        self.trace.inputs.append(value := Value(example))
+        if isinstance(example, torch.SymInt):
+            self.symbols[example.node.expr] = value
+        return value
+
+    def get_attr(self, node: torch.fx.Node) -> Any:
+        thing = operator.attrgetter(node.target)(self.module)
+        if not isinstance(thing, torch.Tensor):
+            return thing
+        self.trace.constants[value := Value(thing)] = thing
+        return value
+
+    def call_function(self, node: torch.fx.Node) -> Any:
+        op, example = node.target, node.meta.get("val")
+        args, kwargs = mapped(self.found.__getitem__, torch.fx.Node, (node.args, node.kwargs))
+        if op is operator.getitem and isinstance(args[0], list):
+            return args[0][args[1]]
+        if op is aten._assert_tensor_metadata.default:
+            return None
+        if op in _SIZE_QUERIES and isinstance(example, torch.SymInt):
+            op, args = self.size_from_inputs(example.node.expr) or (op, args)
+        if isinstance(example, list | tuple):
+            returned: Any = [None if item is None else Value(item) for item in example]
+        else:
+            returned = Value(example) if node.users or example is not None else None
+        self.trace.steps.append(Step(op, args, kwargs, returned, source_of(node)))
+        return returned
+
+    def size_from_inputs(self, size: Any) -> tuple[Any, list[Value]] | None:
+        """A formula for a size, so that a tensor need not be stored just to be measured."""
+        symbols = sorted(size.free_symbols, key=str)
+        if not all(symbol in self.symbols for symbol in symbols):
+            return None
+        text = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(size)}"
+        return eval(text, {"math": math, "torch": torch}), [self.symbols[symbol] for symbol in symbols]
+
+    def output(self, node: torch.fx.Node) -> None:
+        self.trace.outputs = mapped(self.found.__getitem__, torch.fx.Node, node.args[0])
+
+
+def read(module: torch.fx.GraphModule, weights: Collection[int] = ()) -> Trace:
+    """`weights` numbers the inputs to freeze. One that the graph changes, or whose sizes vary, is not frozen."""
+    reader = _Reader(module)
+    for node in module.graph.nodes:
+        reader.found[node] = getattr(reader, node.op)(node)
+    trace = reader.trace
+    changed = {step.operands[0] for step in trace.steps if step.mutates and step.operands}
+    trace.weights = {value for value in map(trace.inputs.__getitem__, weights) if not value.varies} - changed
+    return trace

@@ -1,0 +1,76 @@
+"""Steps become nodes, at one set of concrete sizes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from dotfuse.errors import DTypeError, UnsupportedError
+from dotfuse.frontends.torch.rules import Context, rule_for
+from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, values_in
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Node, located
+from dotfuse.ir.types import F32, NARROW_FLOATS
+
+
+def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value]) -> Context:
+    """Add the results of `steps` to `known`, which has a node or a number for each of their other operands."""
+    context = Context()
+    for step in steps:
+        args, kwargs = mapped(known.__getitem__, Value, (step.args, step.kwargs))
+        if step.results:
+            context.dtype = step.results[0].dtype
+        rule = rule_for(step.op)
+        assert rule is not None
+        with located(step.source):
+            nodes = rule(context, *args, **kwargs)
+            pairs = (
+                [(step.returned, nodes)] if isinstance(nodes, Node) else zip(step.returned or (), nodes, strict=True)
+            )
+            for value, node in pairs:
+                if value is None:
+                    continue
+                known[value] = rounded = build.cast(node, value.dtype)
+                if uses[value] != 1:
+                    context.unrounded.pop(rounded, None)
+                elif value.dtype in NARROW_FLOATS and node.dtype == F32:
+                    context.unrounded[rounded] = node
+    return context
+
+
+def _obstacle_to(step: Step) -> str | None:
+    """Why a step must stay in eager, found by lowering it alone."""
+    if rule_for(step.op) is None:
+        return "it has no rule"
+    if any(isinstance(argument, torch.Generator) for argument in step.kwargs.values()):
+        return "it has a generator of its own"
+    for value in step.operands + step.results:
+        if value.obstacle:
+            return value.obstacle
+    known: dict[Value, Any] = {
+        x: ops.parameter(dtype=x.dtype, shape=x.shape) if x.is_tensor else x.number for x in step.operands
+    }
+    try:
+        lower([step], known, Counter())
+    except (UnsupportedError, DTypeError) as refusal:
+        return refusal.cause
+    for value in step.results:
+        if known[value].shape != value.shape:
+            return f"its rule gives the shape {known[value].shape} and not {value.shape}"
+    return None
+
+
+def find_obstacles(trace: Trace) -> dict[Step, str]:
+    """The steps that stay in eager, and why."""
+    obstacles = {}
+    visible = set(values_in(trace.outputs))
+    for step in reversed(trace.steps):
+        obstacle, seen = _obstacle_to(step), visible.intersection(step.results)
+        if not (obstacle or step.is_view or all(value.is_dense for value in seen)):
+            obstacle = "its result has gaps"
+        if obstacle:
+            obstacles[step] = obstacle
+        if (obstacle and not step.is_write_back) or (step.is_view and seen):
+            visible.update(step.operands)
+    return obstacles

@@ -1,0 +1,18 @@
+"""How each ATen op is spelled in the IR. Importing a module adds its rules to the table."""
+
+from dotfuse.frontends.torch.rules import (  # noqa: F401
+    attention,
+    convolution,
+    factories,
+    indexing,
+    movement,
+    norms,
+    pointwise,
+    pooling,
+    products,
+    random,
+    reductions,
+)
+from dotfuse.frontends.torch.rules.table import Context, rule_for
+
+__all__ = ["Context", "rule_for"]

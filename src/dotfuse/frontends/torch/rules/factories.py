@@ -1,0 +1,80 @@
+"""Ops that make tensors. Their options (type, layout, device) are already known from the result."""
+
+import math
+from typing import Any
+
+from dotfuse.frontends.torch.rules.algebra import Ints, add, as_node, scaled
+from dotfuse.frontends.torch.rules.table import Context, rule
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Node
+from dotfuse.ir.types import F64, INTEGERS, S64
+
+
+@rule("full")
+def full(context: Context, shape: Ints, value: Any, **options: Any) -> Node:
+    return build.broadcast_to(as_node(value, context.dtype), shape)
+
+
+@rule("zeros empty empty_strided empty_permuted")
+def zeros(context: Context, shape: Ints, *layout: Ints, **options: Any) -> Node:
+    return full(context, shape, 0)
+
+
+@rule("ones")
+def ones(context: Context, shape: Ints, **options: Any) -> Node:
+    return full(context, shape, 1)
+
+
+@rule("scalar_tensor prims::scalar_tensor")
+def scalar_tensor(context: Context, value: Any, **options: Any) -> Node:
+    return full(context, (), value)
+
+
+@rule("full_like fill")
+def full_like(context: Context, x: Node, value: Any, **options: Any) -> Node:
+    return full(context, x.shape, value)
+
+
+@rule("zeros_like empty_like zero")
+def zeros_like(context: Context, x: Node, **options: Any) -> Node:
+    return full(context, x.shape, 0)
+
+
+@rule("ones_like")
+def ones_like(context: Context, x: Node, **options: Any) -> Node:
+    return full(context, x.shape, 1)
+
+
+@rule("new_full")
+def new_full(context: Context, x: Node, shape: Ints, value: Any, **options: Any) -> Node:
+    return full(context, shape, value)
+
+
+@rule("new_zeros new_empty new_empty_strided")
+def new_zeros(context: Context, x: Node, shape: Ints, *layout: Ints, **options: Any) -> Node:
+    return full(context, shape, 0)
+
+
+@rule("new_ones")
+def new_ones(context: Context, x: Node, shape: Ints, **options: Any) -> Node:
+    return full(context, shape, 1)
+
+
+def _sequence(length: int, start: Any, step: Any) -> Node:
+    dtype = S64 if isinstance(start + step, int) else F64
+    steps = scaled(ops.iota(dtype=dtype, shape=[length], dim=0), step)
+    return add(steps, start) if start else steps
+
+
+@rule("arange")
+def arange(context: Context, *bounds: Any, **options: Any) -> Node:
+    start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if context.dtype in INTEGERS:
+        length = math.ceil((end - start) / step) if isinstance(start + end + step, float) else -((start - end) // step)
+        return _sequence(length, int(start), int(step))
+    return _sequence(math.ceil((end - start) / step), start, step)
+
+
+@rule("prims::iota")
+def iota(context: Context, length: int, *, start: int, step: int, **options: Any) -> Node:
+    return _sequence(length, start, step)

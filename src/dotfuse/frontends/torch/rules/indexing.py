@@ -1,0 +1,219 @@
+"""Ops that read or write at positions held in tensors. A position out of range makes the call raise."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+from dotfuse.errors import UnsupportedError
+from dotfuse.frontends.torch.rules.algebra import (
+    add,
+    aligned,
+    as_node,
+    axis,
+    either,
+    eq,
+    ge,
+    lt,
+    replaced,
+    scaled,
+    where,
+)
+from dotfuse.frontends.torch.rules.table import BadIndexError, Context, rule
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Graph, Node, located
+from dotfuse.ir.types import PRED, S64, U8, DType
+
+Indices = Sequence[Node | None]
+
+
+def _checked(context: Context, index: Node, x: Node, dim: int, lowest: int = 0) -> Node:
+    index, size = build.cast(index, S64), x.shape[dim]
+    cause = f"index out of range: an index is out of bounds for dimension {dim} with size {size}"
+    context.fail_if(either(lt(index, lowest), ge(index, size)), BadIndexError, cause)
+    return index
+
+
+def _coordinates(indices: Sequence[Node]) -> Node:
+    """Broadcast indices, stacked along a new last dim."""
+    columns = [build.reshape(index, (*index.shape, 1)) for index in aligned(*indices)]
+    return columns[0] if len(columns) == 1 else ops.concatenate(*columns, dim=columns[0].rank - 1)
+
+
+def _sliced_dims(x: Node, dims: Sequence[int], index_rank: int) -> list[int]:
+    """Where the dims that are not indexed appear in the result. Indices that are not adjacent go first."""
+    place = dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
+    return [*range(place), *range(place + index_rank, x.rank - len(dims) + index_rank)]
+
+
+def _indexed_shape(x: Node, dims: Sequence[int], coordinates: Node) -> list[int]:
+    sliced = _sliced_dims(x, dims, coordinates.rank - 1)
+    sizes, counts = (size for dim, size in enumerate(x.shape) if dim not in dims), iter(coordinates.shape)
+    return [next(sizes if dim in sliced else counts) for dim in range(len(sliced) + coordinates.rank - 1)]
+
+
+def _take(x: Node, indices: dict[int, Node]) -> Node:
+    dims, coordinates = list(indices), _coordinates(list(indices.values()))
+    if not x.size:
+        return build.full(0, x.dtype, _indexed_shape(x, dims, coordinates))
+    return ops.gather(
+        x,
+        coordinates,
+        offset_dims=_sliced_dims(x, dims, coordinates.rank - 1),
+        collapsed_dims=dims,
+        index_map=dims,
+        index_vector_dim=coordinates.rank - 1,
+        slice_sizes=[1 if dim in dims else size for dim, size in enumerate(x.shape)],
+    )
+
+
+@cache
+def _combiner(name: str | None, dtype: DType) -> Graph:
+    with located(None):
+        return build.combiner(name, dtype) if name else build.scalar_graph([dtype] * 2, lambda old, new: [new], "new")
+
+
+def _put(x: Node, indices: dict[int, Node], updates: Node, combine: str | None) -> Node:
+    dims, coordinates = list(indices), _coordinates(list(indices.values()))
+    shape = _indexed_shape(x, dims, coordinates)
+    updates = build.reshape(updates, updates.shape[max(updates.rank - len(shape), 0) :])
+    return ops.scatter(
+        x,
+        coordinates,
+        build.broadcast_to(build.cast(updates, x.dtype), shape),
+        window_dims=_sliced_dims(x, dims, coordinates.rank - 1),
+        inserted_dims=dims,
+        index_map=dims,
+        index_vector_dim=coordinates.rank - 1,
+        combiner=_combiner(combine, x.dtype),
+    )
+
+
+def _by_dim(context: Context, x: Node, indices: Indices, check: bool) -> dict[int, Node]:
+    found = {}
+    for dim, index in enumerate(indices):
+        if index is None:
+            continue
+        if index.dtype in (PRED, U8):
+            raise UnsupportedError("a mask picks a number of elements that depends on the data")
+        index = _checked(context, index, x, dim, -x.shape[dim]) if check else build.cast(index, S64)
+        found[dim] = where(lt(index, 0), add(index, x.shape[dim]), index)
+    return found
+
+
+def _index(check: bool, context: Context, x: Node, indices: Indices) -> Node:
+    return _take(x, _by_dim(context, x, indices, check))
+
+
+def _index_put(
+    check: bool, context: Context, x: Node, indices: Indices, values: Node, accumulate: bool = False
+) -> Node:
+    mask = indices[0]
+    if len(indices) == 1 and mask is not None and mask.dtype == PRED and not values.rank:
+        mask = ops.broadcast(mask, shape=x.shape, dims=range(mask.rank))
+        return where(mask, add(x, values) if accumulate else build.cast(values, x.dtype), x)
+    return _put(x, _by_dim(context, x, indices, check), values, "add" if accumulate else None)
+
+
+rule("index.Tensor")(partial(_index, True))
+rule("_unsafe_index")(partial(_index, False))
+rule("index_put")(partial(_index_put, True))
+rule("_unsafe_index_put")(partial(_index_put, False))
+
+
+@rule("diagonal")
+def diagonal(context: Context, x: Node, offset: int = 0, first: int = 0, second: int = 1) -> Node:
+    starts = {axis(x, first): max(-offset, 0), axis(x, second): max(offset, 0)}
+    steps = ops.iota(dtype=S64, shape=[max(min(x.shape[dim] - start for dim, start in starts.items()), 0)], dim=0)
+    others = [dim for dim in range(x.rank) if dim not in starts]
+    indices = {dim: add(steps, start) for dim, start in enumerate(starts.values(), len(others))}
+    return _take(build.transpose(x, [*others, *starts]), indices)
+
+
+@rule("embedding")
+def embedding(context: Context, table: Node, index: Node, *gradient_options: Any) -> Node:
+    return _take(table, {0: _checked(context, index, table, 0)})
+
+
+@rule("embedding_dense_backward")
+def embedding_backward(context: Context, grad: Node, index: Node, rows: int, padding: int, by_frequency: bool) -> Node:
+    if by_frequency:
+        raise UnsupportedError("it scales by frequency")
+    grad, index = context.wide(grad), build.cast(index, S64)
+    index = where(eq(index, padding), rows, index)  # a scatter drops what is out of range
+    return _put(build.full(0, grad.dtype, (rows, grad.shape[-1])), {0: index}, grad, "add")
+
+
+def _vector(x: Node) -> Node:
+    """A scalar is indexed as if it had one dim."""
+    return x if x.rank else build.reshape(x, [1])
+
+
+def _one_dim(context: Context, x: Node, dim: int, index: Node) -> dict[int, Node]:
+    return {axis(x, dim): _checked(context, _vector(index), _vector(x), axis(x, dim))}
+
+
+@rule("index_select")
+def index_select(context: Context, x: Node, dim: int, index: Node) -> Node:
+    result = _take(_vector(x), _one_dim(context, x, dim, index))
+    return result if x.rank else build.reshape(result, ())
+
+
+@rule("index_copy")
+def index_copy(context: Context, x: Node, dim: int, index: Node, source: Node) -> Node:
+    return build.reshape(_put(_vector(x), _one_dim(context, x, dim, index), source, None), x.shape)
+
+
+@rule("index_add")
+def index_add(context: Context, x: Node, dim: int, index: Node, source: Node, *, alpha: Any = 1) -> Node:
+    updates = scaled(context.wide(source), alpha)
+    return build.reshape(_put(_vector(context.wide(x)), _one_dim(context, x, dim, index), updates, "add"), x.shape)
+
+
+def _corner(x: Node, shape: Sequence[int]) -> Node:
+    return x if x.shape == shape else ops.slice_(x, starts=[0] * x.rank, limits=shape, strides=[1] * x.rank)
+
+
+@rule("gather")
+def gather(context: Context, x: Node, dim: int, index: Node, *, sparse_grad: bool = False) -> Node:
+    if not (index.size and x.size):
+        _one_dim(context, x, dim, index)
+        return build.full(0, x.dtype, index.shape)
+    [(dim, places)] = _one_dim(context, x, dim, index).items()
+    x = _corner(_vector(x), replaced(places.shape, dim, _vector(x).shape[dim]))
+    others = [other for other in range(x.rank) if other != dim]
+    addressing: Any = {"index_map": [dim], "index_vector_dim": x.rank, "batching": (others, others)}
+    result = ops.gather(x, places, offset_dims=(), collapsed_dims=[dim], slice_sizes=[1] * x.rank, **addressing)
+    return build.reshape(result, index.shape)
+
+
+def scatter_along(x: Node, dim: int, places: Node, updates: Node, combine: str | None) -> Node:
+    """Each update goes to its own position, but for `places` along `dim`."""
+    indices = {other: ops.iota(dtype=S64, shape=places.shape, dim=other) for other in range(x.rank)}
+    return _put(x, indices | {dim: places}, updates, combine)
+
+
+@rule("scatter")
+def scatter(context: Context, x: Node, dim: int, index: Node, source: Any, *, reduce: str | None = None) -> Node:
+    if not index.size:
+        return x
+    [(dim, places)] = _one_dim(context, x, dim, index).items()
+    updates = _corner(_vector(source), places.shape) if isinstance(source, Node) else as_node(source, x.dtype)
+    target = _vector(context.wide(x) if reduce else x)
+    return build.reshape(scatter_along(target, dim, places, updates, reduce), x.shape)
+
+
+@rule("scatter_add")
+def scatter_add(context: Context, x: Node, dim: int, index: Node, source: Node) -> Node:
+    return scatter(context, x, dim, index, source, reduce="add")
+
+
+@rule("scatter_reduce.two")
+def scatter_reduce(
+    context: Context, x: Node, dim: int, index: Node, source: Node, reduce: str, *, include_self: bool = True
+) -> Node:
+    name = {"sum": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}.get(reduce)
+    if name is None:
+        raise UnsupportedError(f"it reduces by {reduce}")
+    if not include_self:
+        x = scatter(context, x, dim, index, build.identity(name, x.dtype).item())
+    return scatter(context, x, dim, index, source, reduce=name)

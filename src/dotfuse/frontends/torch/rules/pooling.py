@@ -1,0 +1,111 @@
+"""Pooling over the last two or three dims, and its gradients."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from dotfuse.frontends.torch.rules.algebra import Ints, as_node, div, flat_positions, per_dim
+from dotfuse.frontends.torch.rules.convolution import Spacing, spacings
+from dotfuse.frontends.torch.rules.indexing import scatter_along
+from dotfuse.frontends.torch.rules.reductions import extreme_reduction
+from dotfuse.frontends.torch.rules.table import Context, rule
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Node
+
+
+def _places(dim: Spacing, size: int, ceil_mode: bool) -> int:
+    room = size + 2 * dim.padding - dim.reach - 1
+    if not ceil_mode:
+        return room // dim.stride + 1
+    # The last window may hang over the edge, but must start inside the image.
+    return min(-(-room // dim.stride), (size + dim.padding - 1) // dim.stride) + 1
+
+
+def _whole_window(x: Node, window: list[ops.WindowDim]) -> list[ops.WindowDim]:
+    return [ops.WindowDim(1)] * (x.rank - len(window)) + window
+
+
+def _window(x: Node, spacing: list[Spacing], ceil_mode: bool) -> list[ops.WindowDim]:
+    window = [
+        dim.forwards()._replace(high=dim.padding + max(dim.covered(_places(dim, size, ceil_mode)) - size, 0))
+        for dim, size in zip(spacing, x.shape[-len(spacing) :], strict=True)
+    ]
+    return _whole_window(x, window)
+
+
+def _pooled(name: str, x: Node, window: list[ops.WindowDim]) -> Node:
+    start = ops.constant(value=build.identity(name, x.dtype))
+    return ops.reduce_window(x, start, window=window, combiner=build.combiner(name, x.dtype))
+
+
+def _max_pool(
+    rank: int,
+    context: Context,
+    x: Node,
+    taps: Ints,
+    stride: Ints = (),
+    padding: Ints = (0,),
+    dilation: Ints = (1,),
+    ceil_mode: bool = False,
+) -> list[Node]:
+    window = _window(x, spacings(per_dim(taps, rank), stride or taps, padding, dilation), ceil_mode)
+    operands, combiner = extreme_reduction("maximum", x, build.broadcast_to(flat_positions(x.shape[-rank:]), x.shape))
+    return [
+        _pooled("maximum", x, window),
+        ops.results(ops.reduce_window(*operands, window=window, combiner=combiner))[1],
+    ]
+
+
+def _max_pool_backward(rank: int, context: Context, grad: Node, x: Node, *rest: Any) -> Node:
+    def flat(y: Node) -> Node:
+        return build.reshape(y, (*y.shape[:-rank], int(np.prod(y.shape[-rank:]))))
+
+    grad = flat(context.wide(grad))
+    zeros = build.full(0, grad.dtype, flat(x).shape)
+    return build.reshape(scatter_along(zeros, grad.rank - 1, flat(rest[-1]), grad, "add"), x.shape)
+
+
+def _divisor(x: Node, spacing: list[Spacing], ceil_mode: bool, count_padding: bool, override: int | None) -> Node:
+    """How many elements each window averages."""
+    lengths = []
+    for dim, size in zip(spacing, x.shape[-len(spacing) :], strict=True):
+        starts = np.arange(_places(dim, size, ceil_mode)) * dim.stride - dim.padding
+        margin = dim.padding if count_padding else 0
+        lengths.append(np.minimum(starts + dim.taps, size + margin) - np.maximum(starts, -margin))
+    counts = reduce(np.multiply.outer, lengths)
+    if override or counts.min() == counts.max():
+        return as_node(override or counts.max(), x.dtype)
+    return ops.constant(value=counts.astype(x.dtype))
+
+
+def _average_pool(
+    rank: int,
+    context: Context,
+    x: Node,
+    taps: Ints,
+    stride: Ints = (),
+    padding: Ints = (0,),
+    ceil_mode: bool = False,
+    count_padding: bool = True,
+    override: int | None = None,
+) -> Node:
+    x, spacing = context.wide(x), spacings(per_dim(taps, rank), stride or taps, padding, 1)
+    sums = _pooled("add", x, _window(x, spacing, ceil_mode))
+    return div(sums, _divisor(x, spacing, ceil_mode, count_padding, override))
+
+
+def _average_pool_backward(
+    rank: int, context: Context, grad: Node, x: Node, taps: Ints, stride: Ints, padding: Ints, *averaging: Any
+) -> Node:
+    spacing = spacings(per_dim(taps, rank), stride or taps, padding, 1)
+    shares = div(context.wide(grad), _divisor(context.wide(x), spacing, *averaging))
+    window = list(map(Spacing.backwards, spacing, grad.shape[-rank:], x.shape[-rank:]))
+    return _pooled("add", shares, _whole_window(x, window))
+
+
+for _rank in (2, 3):
+    rule(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
+    rule(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
+    rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
+    rule(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))
