@@ -10,7 +10,7 @@ from dotfuse.plan.rows import Rows
 def task_rows(entry: Entry, rows: Rows) -> tuple[Index, Index]:
     """The task's first row, and one past its last."""
     first = entry.task * entry.number(rows.per_task)
-    return first, entry.b.smaller(first + entry.number(rows.per_task), entry.number(rows.count))
+    return first, entry.b.smaller(first + entry.number(rows.per_task), entry.number(rows.total))
 
 
 def row_starts(entry: Entry, rows: Rows, row: Index, arrays: Sequence[Pointer]) -> list[Pointer]:

@@ -55,7 +55,7 @@ def _scan_strip(
 ) -> None:
     b, count, lanes = entry.b, len(initials), strips.lanes
     most = entry.number(strips.width)
-    width = b.smaller(most, entry.number(strips.columns) - row % entry.number(strips.count) * most)
+    width = b.smaller(most, entry.number(strips.columns) - row % entry.number(strips.total) * most)
     whole = width & -lanes
     totals = [(entry.scratch + i * STRIP_BYTES).to(dtype) for i, dtype in enumerate(spec.dtypes)]
     with b.loop(0, width, lanes) as column:

@@ -5,12 +5,10 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from dotfuse.ir.graph import Node
+from dotfuse.plan.cost import ceil_div, round_up, task_count
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.program import KernelInfo, Launch, Operand
 from dotfuse.targets.host import Machine
-
-_LEAST_TASK_CYCLES = 40_000
-_TASKS_PER_THREAD = 4
 
 
 class Dim(NamedTuple):
@@ -19,9 +17,9 @@ class Dim(NamedTuple):
 
 
 class Rows(NamedTuple):
-    count: Number
+    total: Number
     per_task: Number
-    inner_sizes: tuple[Number, ...]  # of every dim but the outermost, which `count` implies
+    inner_sizes: tuple[Number, ...]  # of every dim but the outermost, which `total` implies
     strides: tuple[tuple[Number, ...], ...]  # for each dim, of each array
 
 
@@ -44,15 +42,14 @@ def share_rows(
 ) -> tuple[Rows, int]:
     """The rows and the number of tasks. Every task but the last has a multiple of `group` rows."""
     count = math.prod(dim.size for dim in dims)
-    wanted = min(count * row_cycles // _LEAST_TASK_CYCLES, _TASKS_PER_THREAD * machine.threads)
-    per_task = group * -(-count // (group * max(wanted if machine.threads > 1 else 1, 1)))
+    per_task = round_up(ceil_div(count, task_count(count * row_cycles, machine.threads)), group)
     rows = Rows(
         parameters.free(count),
         parameters.free(per_task),
         tuple(parameters.free(dim.size) for dim in dims[1:]),
         tuple(tuple(map(parameters.stride, dim.strides)) for dim in dims),
     )
-    return rows, -(-count // per_task)
+    return rows, ceil_div(count, per_task)
 
 
 def describe(kind: str, node: Node, operands: Sequence[Operand], plan: str) -> KernelInfo:

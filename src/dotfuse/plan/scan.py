@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import DType
+from dotfuse.plan.cost import ceil_div, round_up
 from dotfuse.plan.formula import Formula, formula_of
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.program import Launch, Operand
@@ -21,7 +22,7 @@ class Strips(NamedTuple):
 
     columns: Number
     width: Number
-    count: Number
+    total: Number
     lanes: int
     repeated: tuple[bool, ...]  # for each array, whether all its columns are the same one
 
@@ -50,11 +51,11 @@ def plan_scan(node: Node, inputs: Sequence[Operand], outputs: Sequence[Operand],
         widest = max(dtypes, key=lambda dtype: dtype.itemsize)
         lanes = min(machine.target.lanes(widest), 1 << (columns - 1).bit_length())
         shares = 1 if dims else machine.threads
-        width = min(STRIP_BYTES // widest.itemsize, max(-(-columns // (shares * 64)) * 64, 64))
-        dims.append(Dim(-(-columns // width), tuple(width * stride for stride in strides)))
-        sizes = (parameters.free(size) for size in (columns, width, dims[-1].size))
-        strips = Strips(next(sizes), next(sizes), next(sizes), lanes, tuple(stride == 0 for stride in strides))
-        row_cycles = 4 * length * -(-min(width, columns) // lanes)
+        width = min(STRIP_BYTES // widest.itemsize, round_up(ceil_div(columns, shares), 64))
+        dims.append(Dim(ceil_div(columns, width), tuple(width * stride for stride in strides)))
+        free, repeated = parameters.free, tuple(stride == 0 for stride in strides)
+        strips = Strips(free(columns), free(width), free(dims[-1].size), lanes, repeated)
+        row_cycles = 4 * length * ceil_div(min(width, columns), lanes)
     elif node.size // length >= _INTERLEAVED_ROWS * machine.threads:
         interleaved = _INTERLEAVED_ROWS
     rows, tasks = share_rows(dims, row_cycles, machine, parameters, interleaved)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import DType
+from dotfuse.plan.cost import round_up
 from dotfuse.plan.formula import Formula, Term, formula_of
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.program import Launch, Operand
@@ -49,8 +50,8 @@ def plan_sort(node: Node, inputs: Sequence[Operand], outputs: Sequence[Operand],
         comparator = formula_of(node.attrs["comparator"])
         axis, order = node.attrs["dim"], key_of(comparator) or comparator
     length, kept = inputs[0].type.shape[axis], node.shape[axis]
-    batch = min(-(-2 * kept // BLOCK) * BLOCK, length)
-    capacity = -(-batch // BLOCK) * BLOCK + 2 * BLOCK
+    batch = min(round_up(2 * kept, BLOCK), length)
+    capacity = round_up(batch, BLOCK) + 2 * BLOCK
     is_keyed = isinstance(order, Key)
     is_packed = isinstance(order, Key) and _key_dtype(order).itemsize <= 4 and capacity + length < 2**32
     row_cycles = length + batch * batch.bit_length() * (2 if is_keyed else 12) + 50

@@ -82,7 +82,9 @@ def expm1(x: Value) -> Value:
 
 def logistic(x: Value) -> Value:
     small = exp(-magnitude(x))
-    return x.b.select(x < 0, small, 1) / (small + 1)
+    # This is top / (1 + small), in a form where the division's error is a small part of the result.
+    top = x.b.select(x < 0, small, 1)
+    return x.b.multiply_add(-top, small / (small + 1), top)
 
 
 def _hyperbolic(x: Value, sign: int) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 
 from dotfuse.codegen.builder import Builder
-from dotfuse.codegen.values import Index, Pointer, Value, mangled
+from dotfuse.codegen.values import Pointer, Value, mangled
 from dotfuse.ir.types import F32, PRED, S32, S64, U8, U16
 
 Function = Callable[..., Value]
@@ -66,7 +66,7 @@ def look_up(table: Sequence[float], index: Value) -> Value:
     return b.call("llvm.x86.avx512.vpermi2var.ps.512", F32, 16, low, index, b.vector(table[16:], F32))
 
 
-def count_lanes(mask: Value) -> Value:
+def _count_lanes(mask: Value) -> Value:
     b = mask.b
     packed = b.compute(f"bitcast {mask} to i{mask.lanes}", S64, 1, mask)
     return b.intrinsic("ctpop", b.compute(f"zext i{mask.lanes} {packed.ref} to i64", S64, 1, packed))
@@ -74,17 +74,13 @@ def count_lanes(mask: Value) -> Value:
 
 def store_selected(at: Pointer, x: Value, mask: Value) -> Value:
     """Store the lanes in `mask` side by side, and give their number. A whole vector's room may be overwritten."""
-    b = x.b
-    if has_avx512(b):
-        count: Index = 0
-        for start in range(0, x.lanes, width := min(b.target.lanes(x.dtype), x.lanes)):
-            part, chosen = b.part(x, start, width), b.part(mask, start, width)
+    b, count = x.b, x.b.index(0)
+    width = min(b.target.lanes(x.dtype), x.lanes) if has_avx512(b) else 1
+    for start in range(0, x.lanes, width):
+        part, chosen = b.part(x, start, width), b.part(mask, start, width)
+        if width > 1:
             name = f"llvm.x86.avx512.mask.compress.{mangled(x.dtype, width)}"
-            b.store(at + count, b.call(name, x.dtype, width, part, b.constant(0, x.dtype, width), chosen))
-            count = count_lanes(chosen) + count
-        return b.index(count)
-    count = 0
-    for lane in range(x.lanes):
-        b.store(at + count, b.part(x, lane, 1))
-        count = b.part(mask, lane, 1).cast(S64) + count
-    return b.index(count)
+            part = b.call(name, x.dtype, width, part, b.constant(0, x.dtype, width), chosen)
+        b.store(at + count, part)
+        count += _count_lanes(chosen) if width > 1 else chosen.cast(S64)
+    return count
