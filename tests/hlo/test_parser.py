@@ -153,11 +153,11 @@ def test_unfinished_text(text):
 
 
 def nested_calls(depth, calls):
-    bodies = [
-        f"c{i + 1} {{ v0 = f32[] parameter(0) {' '.join(f'v{j + 1} = f32[] call(v{j}), to_apply=c{i}' for j in range(calls))} }}"
-        for i in range(depth)
-    ]
-    return "\n".join(["c0 { x = f32[] parameter(0) y = f32[] negate(x) }", *bodies])
+    def caller(level):
+        steps = [f"v{i + 1} = f32[] call(v{i}), to_apply=c{level}" for i in range(calls)]
+        return f"c{level + 1} {{ v0 = f32[] parameter(0) {' '.join(steps)} }}"
+
+    return "\n".join(["c0 { x = f32[] parameter(0) y = f32[] negate(x) }", *map(caller, range(depth))])
 
 
 def test_limits_on_calls():

@@ -56,7 +56,7 @@ class Attributes:
     def __init__(self, scanner: Scanner, start: int) -> None:
         self._scanner, self._start = scanner, start
         self.spans: dict[str, tuple[int, int]] = {}
-        self._read: tuple[str, ...] = ()
+        self._read: set[str] = set()
 
     def error(self, cause: str) -> DotfuseError:
         return self._scanner.error(cause, self._start)
@@ -66,15 +66,14 @@ class Attributes:
             if default is None:
                 raise self.error(f"expected the attribute {key}")
             return default
-        if key not in self._read:
-            self._read += (key,)
+        self._read.add(key)
         return self._scanner.text[slice(*self.spans[key])]
 
     def ignore_the_rest(self) -> None:
-        self._read = tuple(self.spans)
+        self._read = set(self.spans)
 
     def check_all_read(self, opcode: str) -> None:
-        for key in self.spans.keys() - _ANNOTATIONS - set(self._read):
+        for key in sorted(self.spans.keys() - _ANNOTATIONS - self._read):
             cause = f"the attribute {key} of {opcode} is not supported"
             raise self._scanner.error(cause, self.spans[key][0], UnsupportedError)
 

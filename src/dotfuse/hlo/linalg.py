@@ -62,7 +62,7 @@ def _geqrf(a: Array) -> Sequence[Any]:
 
 
 def _orgqr(a: Array, scales: Array) -> Sequence[Any]:
-    return _lapack("orgqr", a)(a, scales)[:1]
+    return _lapack("orgqr", a)(a, scales)[:1] if scales.size else [np.eye(*a.shape)]
 
 
 def _gesdd(a: Array, *, mode: str) -> Sequence[Any]:
@@ -95,7 +95,7 @@ ROUTINES: dict[str, Callable[..., Sequence[Any]]] = {
 def for_each_matrix(routine: str, letters: dict[str, str], types: Sequence[ArrayType], *arrays: Array) -> list[Array]:
     """Run a routine over the batch dims. A result that it gives as None is left zero."""
     results = [np.zeros(shape, dtype) for dtype, shape in types]
-    if all(array.size for array in arrays):
+    if results[0].size:
         for index in np.ndindex(arrays[0].shape[:-2]):
             found = ROUTINES[routine](*(native(array[index]) for array in arrays), **letters)
             for result, value in zip(results, found, strict=True):

@@ -103,7 +103,8 @@ class Scanner:
         if position - start > _SHOWN // 2:
             start = position - _SHOWN // 4
         text = self._original[start : start + _SHOWN].partition("\n")[0]
-        return Source(self.file, line, text[: text.find(", metadata=", position - start) % (len(text) + 1)].strip())
+        metadata = text.find(", metadata=", position - start)
+        return Source(self.file, line, (text if metadata < 0 else text[:metadata]).strip())
 
     def error(self, cause: str, position: int, kind: type[DotfuseError] = ParseError) -> DotfuseError:
         source = self.source(position)

@@ -8,7 +8,7 @@ from dotfuse.hlo.attributes import Attributes
 from dotfuse.hlo.limits import MAX_INSTRUCTIONS, MAX_NESTING
 from dotfuse.hlo.literals import read_literal
 from dotfuse.hlo.scanner import NAME, STRING, Scanner, pattern
-from dotfuse.hlo.shapes import STARTS_SHAPE, Layout, ShapeReader, Structure, flattened, spelled
+from dotfuse.hlo.shapes import STARTS_SHAPE, Layout, ShapeReader, Structure, spelled
 
 
 @dataclass(eq=False, slots=True)
@@ -22,6 +22,7 @@ class Instruction:
     attributes: Attributes
     operands: list["Instruction"] = field(default_factory=list)
     callees: dict[str, list["Computation"]] = field(default_factory=dict)  # by the attribute that names them
+    width: int = 1  # how many arrays, tokens and tuples its shape has
     literal: Any = None  # a constant's value, or a parameter's number
 
 
@@ -49,6 +50,12 @@ _CALLS_ONE = frozenset(
     {"to_apply", "calls", "condition", "body", "select", "scatter", "true_computation", "false_computation"}
 )
 _CALLS_MANY = frozenset({"branch_computations", "called_computations"})
+
+
+def _weight(instruction: Instruction) -> int:
+    """What it counts for against the limit. Lowering it walks its tuples, unless it only picks from one."""
+    walked = [] if instruction.opcode == "get-tuple-element" else instruction.operands
+    return 1 + (instruction.width + sum([operand.width for operand in walked])) // 16
 
 
 class Reader:
@@ -108,7 +115,7 @@ class Reader:
                 raise scanner.error(f"expected only one ROOT in {name}", start)
             last = self._instruction(scope, nesting)
             root = last if is_root else root
-            size += 1 + (len(last.operands) + len(flattened(last.structure))) // 16
+            size += _weight(last)
             for callees in last.callees.values():
                 size += sum(callee.expanded_size for callee in callees)
                 depth = max([depth, *(callee.depth + 1 for callee in callees)])
@@ -136,6 +143,7 @@ class Reader:
         opcode = scanner.need(_OPCODE, "an opcode")[0].rstrip()
         source, attributes = scanner.source(start), Attributes(scanner, start)
         instruction = Instruction(name, structure, layout, shape_text, opcode, source, attributes)
+        instruction.width = shape_text.count("[") + shape_text.count("(")
         scanner.expect("(")
         if opcode == "parameter":
             instruction.literal = int(scanner.need(_NUMBER, "the parameter's number")[0])

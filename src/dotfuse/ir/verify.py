@@ -14,18 +14,23 @@ def subgraphs(node: Node) -> Iterator[Graph]:
     yield from node.attrs.get("branches", ())
 
 
+def every_graph(graph: Graph) -> Iterator[Graph]:
+    """`graph` and all the graphs within it, once each."""
+    graphs, seen = [graph], {graph}
+    for outer in graphs:
+        yield outer
+        for inner in (inner for node in outer.nodes for inner in subgraphs(node) if inner not in seen):
+            seen.add(inner)
+            graphs.append(inner)
+
+
 def verify(graph: Graph) -> None:
     """Raise a `DotfuseError` at the first fault in `graph` or in any graph within it."""
-    pending, seen = [graph], {graph}
-    while pending:
-        graph = pending.pop()
-        _verify_interface(graph)
-        for node in graph.nodes:
+    for inner in every_graph(graph):
+        _verify_interface(inner)
+        for node in inner.nodes:
             with located(node.source):
                 _verify_node(node)
-            inner = set(subgraphs(node)) - seen
-            seen |= inner
-            pending += inner
 
 
 def _verify_interface(graph: Graph) -> None:

@@ -1,0 +1,1 @@
+"""What an executable tells about itself, as text and as a page."""

@@ -1,0 +1,79 @@
+"""Times each kernel, and compares it with what this CPU can do."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dotfuse.compiler import Compiled
+from dotfuse.errors import DTypeError
+from dotfuse.frontends.reports.outline import Kernel, kernels_of
+from dotfuse.frontends.reports.samples import random_arrays
+from dotfuse.ir.layout import Layout
+from dotfuse.ir.types import F32, ArrayType, real_part
+from dotfuse.plan.program import Array
+from dotfuse.runtime.arrays import as_array
+from dotfuse.runtime.limits import Limits, measure_limits
+
+_MOST_RUNS = 50
+_ENOUGH_SECONDS = 0.3
+
+
+class Timing(NamedTuple):
+    """Rates are 0 for a kernel in a loop or a branch, since it runs an unknown number of times."""
+
+    seconds: float
+    flops_per_second: float = 0
+    bytes_per_second: float = 0
+    share: float = 0  # of the nearer limit
+    bound: str = ""  # which limit that is
+
+
+class Profile(NamedTuple):
+    timings: tuple[Timing, ...]  # one for each kernel
+    limits: Limits
+
+    @property
+    def seconds(self) -> float:
+        return sum(timing.seconds for timing in self.timings)
+
+
+def measure(compiled: Compiled, arrays: Sequence[Any]) -> Profile:
+    """Each kernel's least time over several runs. The runs are on copies, so `arrays` are never written."""
+    wanted = compiled.routine.program.arguments
+    arrays = list(map(as_array, arrays)) or random_arrays(argument.type for argument in wanted)
+    takes, given = [argument.type for argument in wanted], [ArrayType(array.dtype, array.shape) for array in arrays]
+    if takes != given:
+        raise DTypeError(f"the program takes ({', '.join(map(str, takes))}), got ({', '.join(map(str, given))})")
+    arguments = list(map(_laid_out, arrays, wanted))
+    deadline = time.perf_counter() + _ENOUGH_SECONDS
+    runs: list[list[float]] = []
+    while len(runs) < 2 or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
+        runs.append(compiled.routine.profile(*arguments))
+    limits = measure_limits()
+    timings = [_timing(kernel, min(run[kernel.number - 1] for run in runs), limits) for kernel in kernels_of(compiled)]
+    return Profile(tuple(timings), limits)
+
+
+def _laid_out(array: np.ndarray, argument: Array) -> np.ndarray:
+    low, high = Layout(array.shape, argument.strides).span()
+    memory = np.zeros(max(high - low, 1) * array.itemsize, np.uint8)
+    strides = [stride * array.itemsize for stride in argument.strides]
+    view = np.ndarray(array.shape, array.dtype, memory, -low * array.itemsize, strides)
+    view[...] = array
+    return view
+
+
+def arithmetic_limit(kernel: Kernel, limits: Limits) -> float:
+    info = kernel.info
+    dtype = info.factors or (real_part(info.results[0].dtype) if info.results else F32)
+    return limits.flops.get(dtype if info.factors or dtype.itemsize == 8 else F32, limits.flops[F32])
+
+
+def _timing(kernel: Kernel, seconds: float, limits: Limits) -> Timing:
+    if kernel.repeats or seconds <= 0:
+        return Timing(seconds)
+    flops, traffic = kernel.info.flops / seconds, kernel.info.bytes / seconds
+    share, bound = max((flops / arithmetic_limit(kernel, limits), "arithmetic"), (traffic / limits.bandwidth, "memory"))
+    return Timing(seconds, flops, traffic, share, bound)
