@@ -14,7 +14,7 @@ import numpy as np
 
 from dotfuse.errors import Source
 from dotfuse.ir.layout import Strides
-from dotfuse.ir.types import ArrayType
+from dotfuse.ir.types import ArrayType, DType
 
 
 class Space(Enum):
@@ -53,6 +53,9 @@ class KernelInfo:
     problem: str = ""  # its sizes in benchdnn's syntax
     flops: int = 0  # for one run of the whole kernel, over every block of a chain
     bytes: int = 0  # distinct bytes read and written, likewise
+    factors: DType | None = None  # the type that a product multiplies in
+    reads: tuple[int, ...] = ()  # numbers that tell apart the arrays that pass between kernels
+    writes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,225 @@
+"""The contraction generator: one loop nest and one tile for every type, target and edge."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dotfuse.codegen.builder import Builder, Module, Variable
+from dotfuse.codegen.entry import Entry
+from dotfuse.codegen.lanes import Spread, transposed
+from dotfuse.codegen.panels import Panel, Panels, Range
+from dotfuse.codegen.points import Evaluator, Point, View, coordinates
+from dotfuse.codegen.values import Index, Operand, Pointer, Value
+from dotfuse.ir.types import S64, U8, U32
+from dotfuse.plan.contraction import LINE, MIRROR_BAND, ContractionSpec, MirrorSpec
+from dotfuse.plan.nest import FREE, ROW, Packing, Product
+from dotfuse.targets.families import Mac
+
+
+def emit_contraction(module: Module, spec: ContractionSpec) -> None:
+    _ContractionKernel(Entry(module), spec).emit()
+
+
+class _Block(NamedTuple):
+    """The part of a task that one set of panels serves."""
+
+    batch: Point
+    depth: Range
+    panels: View | None  # None where the second factor is read in place
+    ahead: Variable  # the bytes of the next task's panels that have been asked for
+
+
+class _ContractionKernel:
+    def __init__(self, entry: Entry, spec: ContractionSpec) -> None:
+        self.b, self.entry, self.spec, self.tiling = entry.b, entry, spec, spec.tiling
+        self.nest = Evaluator(entry, spec.body)
+        self.panels = Panels(self.nest, spec)
+        self.batch_axes, self.row_axes, self.column = self.nest.axes(FREE), self.nest.axes(ROW), self.panels.column
+        self.depth_size = self.nest.sizes[self.panels.summed[0]]
+        totals = [math.prod(self._sizes(axes)) for axes in (self.batch_axes, [self.column], self.row_axes)]
+        blocks = [entry.number(block) for block in (spec.blocks.batch, spec.blocks.columns, spec.blocks.rows)]
+        counts = [(total + block - 1) // block for total, block in zip(totals, blocks, strict=True)]
+        single = all(isinstance(count, int) and count == 1 for count in counts)
+        self.batches, self.columns, self.rows = (
+            (index * block, self.b.smaller(index * block + block, total))
+            for index, block, total in zip(
+                coordinates(0 if single else entry.task, counts), blocks, totals, strict=True
+            )
+        )
+
+    def _sizes(self, axes: Sequence[int]) -> list[Index]:
+        return [self.nest.sizes[axis] for axis in axes]
+
+    def emit(self) -> None:
+        b, fold, blocks = self.b, self.spec.body.fold, self.spec.blocks
+        with b.loop(*self.batches) as number:
+            batch = dict(zip(self.batch_axes, coordinates(number, self._sizes(self.batch_axes)), strict=True))
+            if fold is None:
+                target = self.nest.views[self.spec.body.stores[0].access]
+                self.panels.pack(target, batch, self.columns, (0, self.depth_size))
+            elif blocks.depth is None:
+                self._block(batch, (0, self.depth_size))
+            else:
+                with b.loop(0, self.depth_size, self.entry.number(blocks.depth)) as start:
+                    self._block(batch, (start, b.smaller(start + self.entry.number(blocks.depth), self.depth_size)))
+
+    def _factor_view(self, side: int) -> View:
+        assert self.spec.body.fold
+        return self.nest.views[self.spec.body.terms[self.spec.body.fold.inputs[side]].detail]
+
+    def _block(self, batch: Point, depth: Range) -> None:
+        b, spec = self.b, self.spec
+        panels = self._factor_view(1) if self.tiling.packing is Packing.AHEAD else None
+        if self.tiling.packing is Packing.IN_TASK:
+            scratch = View(self.entry.scratch.to(self.tiling.packed), list(map(self.entry.number, spec.panel_strides)))
+            panels = scratch.rebased({self.column: self.columns[0], self.panels.summed[0]: depth[0]})
+            self.panels.pack(panels, batch, self.columns, depth)
+        block = _Block(batch, depth, panels, b.variable(self.entry.number(spec.prefetch_distance)))
+        top, bottom = self.rows
+        if isinstance(spec.body.fold, Product) and spec.body.fold.symmetric:
+            top = b.larger(top, self.columns[0] - self.columns[0] % spec.height)
+        with b.loop(top, bottom, spec.height) as row:
+            for tall in b.cases(bottom - row > spec.short_height) if spec.short_height else [True]:
+                self._strip(block, row, spec.height if tall else spec.short_height)
+
+    def _strip(self, block: _Block, row: Index, height: int) -> None:
+        """One row of tiles. Rows past the end repeat the last one, and are not stored."""
+        b, fold = self.b, self.spec.body.fold
+        count = b.smaller(self.rows[1] - row, height)
+        rows = [dict(zip(self.row_axes, indices, strict=True)) for indices in self._row_indices(row, count, height)]
+        columns = self.columns
+        if isinstance(fold, Product) and fold.symmetric:
+            # Whole panels up to the one that the diagonal crosses.
+            reach = row + height - 1
+            columns = columns[0], b.smaller(columns[1], reach - reach % self.panels.width + self.panels.width)
+        for panel in self.panels.each(columns):
+            sums = self._tile(block, row, rows, panel)
+            for last in [True] if self.spec.blocks.depth is None else b.cases(block.depth[1] >= self.depth_size):
+                if last:
+                    self._finish(block.batch, rows, count, panel, sums)
+                else:
+                    for i, vector in enumerate(vector for line in sums for vector in line):
+                        b.store(self._waiting_sums(row, panel) + i * vector.lanes, vector)
+
+    def _row_indices(self, row: Index, count: Index, height: int) -> list[list[Index]]:
+        b, sizes = self.b, self._sizes(self.row_axes)
+        if len(sizes) < 2 or (isinstance(row, int) and isinstance(count, int)):
+            return [coordinates(row + b.smaller(i, count - 1), sizes) for i in range(height)]
+        found = [coordinates(row, sizes)]
+        for i in range(1, height):
+            carry = (b.index(count) > i).cast(S64)
+            indices: list[Index] = []
+            for index, size in zip(found[-1][:0:-1], sizes[:0:-1], strict=True):
+                wraps = (carry + index).eq(size)
+                indices.append(b.select(wraps, 0, carry + index))
+                carry = wraps.cast(S64)
+            found.append([carry + found[-1][0], *indices[::-1]])
+        return found
+
+    def _waiting_sums(self, row: Index, panel: Panel) -> Pointer:
+        start = (self.entry.scratch + self.entry.number(self.spec.sums_offset)).to(self.tiling.total)
+        strips = (row - self.rows[0]) * self.entry.number(self.spec.blocks.columns)
+        return start + strips + (panel.first - self.columns[0]) * self.spec.height
+
+    def _tile(self, block: _Block, row: Index, rows: Sequence[Point], panel: Panel) -> list[list[Value]]:
+        b, lanes, left = self.b, self.panels.lanes, self._factor_view(0)
+        zero = b.constant(0, self.tiling.total, lanes)
+        sums = [[b.variable(zero) for _ in range(panel.vectors)] for _ in rows]
+        if self.spec.blocks.depth is not None:
+            with b.when(b.index(block.depth[0]) > 0):
+                for i, total in enumerate(total for line in sums for total in line):
+                    total.set(b.load(self._waiting_sums(row, panel) + i * lanes, lanes))
+        starts = [View(left.at({**block.batch, **point}), left.strides) for point in rows]
+        for point, count in self.panels.steps(block.batch, block.depth):
+            if block.panels is None:
+                right = self.panels.in_place(point, count, panel)
+            else:
+                right = self.panels.from_packed(block.panels, point, panel)
+                self._prefetch(block)
+            along = {axis: point[axis] for axis in self.panels.summed}
+            for start, line in zip(starts, sums, strict=True):
+                spread = self._spread(start.at(along), count)
+                for total, vector in zip(line, right, strict=True):
+                    total.set(_multiply_add(b, self.tiling.mac, spread, vector, total.get()))
+        return [[total.get() for total in line] for line in sums]
+
+    def _prefetch(self, block: _Block) -> None:
+        if self.spec.prefetch_lines and block.panels:
+            first = {**block.batch, self.column: self.columns[0], self.panels.summed[0]: block.depth[0]}
+            ahead = block.ahead.get()
+            for line in range(self.spec.prefetch_lines):
+                self.b.prefetch(block.panels.at(first).to(U8) + ahead + line * LINE, level=2)
+            block.ahead.set(ahead + self.entry.number(self.spec.prefetch_step))
+
+    def _spread(self, at: Pointer, count: int) -> Value:
+        """One step's factors from one row, in every lane."""
+        b, depth = self.b, self.tiling.depth
+        if depth == 1:
+            return b.splat(b.load(at), self.panels.lanes)
+        if count == depth:
+            word = b.load(at.to(U32))
+        else:
+            parts = (b.load(at.to(U8) + i).cast(U32) << 8 * i for i in range(count * at.dtype.itemsize))
+            word = sum(parts, b.constant(0, U32))
+        return b.splat(word, self.panels.lanes).bitcast(at.dtype)
+
+    def _finish(self, batch: Point, rows: Sequence[Point], count: Index, panel: Panel, sums: list[list[Value]]) -> None:
+        b, width = self.b, panel.vectors * self.panels.lanes
+        spread, corner = Spread((self.column,), (width,), panel.valid), {**batch, self.column: panel.first}
+        if self.spec.epilogue_in_registers or len(rows) == 1:
+            for i, (point, line) in enumerate(zip(rows, sums, strict=True)):
+                for exists in b.cases(i == 0 or count > i):
+                    if exists:
+                        self.nest.finish({**corner, **point}, spread, [b.concatenate(line)])
+            return
+        # A long epilogue is written once, and loops over the tile's rows in the first-level cache.
+        tile, indices = b.stack(self.tiling.total, len(rows) * width), b.stack(S64, len(rows) * len(self.row_axes))
+        for i, (point, line) in enumerate(zip(rows, sums, strict=True)):
+            b.store(tile + i * width, b.concatenate(line))
+            for j, index in enumerate(point.values() if len(point) > 1 else ()):
+                b.store(indices + (i * len(point) + j), b.index(index))
+        with b.loop(0, count) as i:
+            rank = len(self.row_axes)
+            point = {
+                axis: b.load(indices + (i * rank + j)) if rank > 1 else rows[0][axis] + i
+                for j, axis in enumerate(self.row_axes)
+            }
+            self.nest.finish({**corner, **point}, spread, [b.load(tile + i * width, width)])
+
+
+def _multiply_add(b: Builder, mac: Mac | None, x: Value, y: Value, total: Value) -> Value:
+    if mac is None:
+        return b.multiply_add(x, y, total)
+    kind = f"<{x.lanes} x {mac.element}>"
+    factors: list[Operand] = []
+    for factor in (x, y) if x.dtype == mac.lhs and x.dtype != y.dtype else (y, x):
+        ref, depth = b.pure(f"bitcast {factor} to {kind}", factor)
+        factors.append(Operand(b, ref, kind, factor.dtype, depth))
+    if mac.accumulates:
+        return b.call(mac.intrinsic, total.dtype, total.lanes, total, *factors)
+    return total + b.call(mac.intrinsic, total.dtype, total.lanes, *factors)
+
+
+def emit_mirror(module: Module, spec: MirrorSpec) -> None:
+    """The product filled in the triangle on and below the diagonal of its rows and columns."""
+    entry = Entry(module)
+    b, nest = entry.b, Evaluator(entry, spec.body)
+    *batch_axes, down, along = range(len(nest.sizes))
+    size, band, view = nest.sizes[along], entry.number(spec.band), nest.views[0]
+    *indices, number = coordinates(entry.task, [*nest.sizes[:down], (size + band - 1) // band])
+    batch = dict(zip(batch_axes, indices, strict=True))
+    side = min(b.target.lanes(view.base.dtype), 16)
+    stop = b.smaller(number * band + band, size)
+    with b.loop(number * band, stop, MIRROR_BAND) as top, b.loop(top, size, side) as column:
+        with b.loop(top, b.smaller(b.smaller(top + MIRROR_BAND, stop), column + 1), side) as row:
+            for whole in b.cases(b.index(size - column >= side) & (b.index(row) < column)):
+                reads = None if whole else b.first_lanes(size - row, side)
+                starts = [{**batch, down: b.smaller(column + i, size - 1), along: row} for i in range(side)]
+                lines = transposed(b, [b.load(view.at(start), side, reads) for start in starts])
+                for i, line in enumerate(lines):
+                    writes = (
+                        None
+                        if whole
+                        else b.first_lanes(size - column, side) & ~b.first_lanes(row + i + 1 - column, side)
+                    )
+                    b.store(view.at({**batch, down: row + i, along: column}), line, writes)

@@ -1,0 +1,154 @@
+"""The loop generator: elementwise work, data movement and reductions."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import product
+
+from dotfuse.codegen.builder import Module, Variable
+from dotfuse.codegen.conversions import convert
+from dotfuse.codegen.elementwise import emit_formula
+from dotfuse.codegen.entry import Entry
+from dotfuse.codegen.lanes import Spread, transposed
+from dotfuse.codegen.points import Evaluator, Point, View, coordinates
+from dotfuse.codegen.values import Index, Value
+from dotfuse.plan.loops import STAGE, LoopSpec
+from dotfuse.plan.nest import FREE, SUMMED, Product
+
+Range = tuple[Index, Index]
+
+
+def emit_loop(module: Module, spec: LoopSpec) -> None:
+    _LoopKernel(Entry(module), spec).emit()
+
+
+class _LoopKernel:
+    def __init__(self, entry: Entry, spec: LoopSpec) -> None:
+        self.b, self.spec, self.fold = entry.b, spec, spec.body.fold
+        self.nest = Evaluator(entry, spec.body)
+        self.free, self.summed = self.nest.axes(FREE), self.nest.axes(SUMMED)
+        self.ranges: list[Range] = [(0, size) for size in self.nest.sizes]
+        blocks = {axis: entry.number(block) for axis, block in enumerate(spec.blocks) if block is not None}
+        counts = [(self.nest.sizes[axis] + block - 1) // block for axis, block in blocks.items()]
+        for (axis, block), index in zip(blocks.items(), coordinates(entry.task, counts), strict=True):
+            self.ranges[axis] = index * block, self.b.smaller(index * block + block, self.nest.sizes[axis])
+
+    def emit(self) -> None:
+        axis = self.spec.lanes.axis
+        if axis in self.summed:
+            for point in self._loops(self.free, {}):
+                self.nest.finish(point, Spread(), self._fold_along(point))
+        elif self.spec.staged:
+            for point in self._loops(self.free[:-2], {}):
+                self._staged_blocks(point)
+        else:
+            for point in self._loops(self.free[:axis], {}):
+                self._row(point, self.ranges[axis])
+
+    def _loops(self, axes: Sequence[int], outer: Point) -> Iterator[Point]:
+        """Gives one point, inside a loop for each axis."""
+        with ExitStack() as loops:
+            yield {**outer, **{axis: loops.enter_context(self.b.loop(*self.ranges[axis])) for axis in axes}}
+
+    def _vectors(self, outer: Point, bounds: Range) -> Iterator[tuple[Point, Spread]]:
+        """Gives the point of the full-width loop along the lanes' axis, and then that of the masked one."""
+        axis, step, tail_step, folded = self.spec.lanes
+        axes = tuple(range(axis, axis + folded + 1))
+        inner = tuple(size for size in self.nest.sizes[axis + 1 : axis + folded + 1] if isinstance(size, int))
+        start, stop = bounds
+        middle = stop if step == 1 else stop - (stop - start) % step
+        for first, last, width, masked in ((start, middle, step, False), (middle, stop, tail_step, True)):
+            if first is last or (isinstance(first, int) and isinstance(last, int) and first == last):
+                continue
+            even = isinstance(first, int) and isinstance(last, int) and (last - first) % width == 0
+            # The guard keeps an empty loop's invariant loads, which are a whole vector wide, from running.
+            for runs in self.b.cases(first < last):
+                if runs:
+                    with self.b.loop(first, last, width) as index:
+                        valid = last - index if masked and not even else None
+                        yield {**outer, axis: index}, Spread(axes, (width, *inner), valid)
+
+    def _row(self, outer: Point, bounds: Range) -> None:
+        for point, spread in self._vectors(outer, bounds):
+            self.nest.finish(point, spread, self._fold_across(point, spread) if self.fold else ())
+
+    # Folds
+
+    def _initials(self, lanes: int) -> list[Variable]:
+        assert self.fold
+        if isinstance(self.fold, Product):
+            return [self.b.variable(self.b.constant(0, self.fold.dtype, lanes))]
+        return [self.b.variable(self.b.splat(x, lanes)) for x in self.nest.values(self.fold.initials, {}, Spread())]
+
+    def _accumulate(self, totals: list[Variable], point: Point, spread: Spread, mask: Value | None = None) -> None:
+        assert self.fold
+        olds, inputs = [total.get() for total in totals], self.nest.values(self.fold.inputs, point, spread)
+        if isinstance(self.fold, Product):
+            x, y = (convert(factor, self.fold.dtype) for factor in inputs)
+            news = [self.b.multiply_add(x, y, olds[0])]
+        else:
+            news = self._combined(olds, inputs)
+        for total, old, new in zip(totals, olds, news, strict=True):
+            total.set(new if mask is None else self.b.select(mask, new, old))
+
+    def _combined(self, xs: list[Value], ys: list[Value]) -> list[Value]:
+        assert self.fold
+        if isinstance(self.fold, Product):
+            return [xs[0] + ys[0]]
+        return [self.b.splat(x, xs[0].lanes) for x in emit_formula(self.b, self.fold.combiner, xs + ys)]
+
+    def _fold_across(self, outer: Point, spread: Spread) -> list[Value]:
+        """Each lane folds its own elements, in order."""
+        totals = self._initials(spread.lanes)
+        if self.spec.unrolled or not self.summed:
+            sizes = [size for axis in self.summed if isinstance(size := self.nest.sizes[axis], int)]
+            for indices in product(*map(range, sizes)):
+                self._accumulate(totals, {**outer, **dict(zip(self.summed, indices, strict=True))}, spread)
+        else:
+            for point in self._loops(self.summed, outer):
+                self._accumulate(totals, point, spread)
+        return [total.get() for total in totals]
+
+    def _fold_along(self, outer: Point) -> list[Value]:
+        """The lanes share one fold, and are combined by halves at the end."""
+        axis, step, tail_step, _ = self.spec.lanes
+        totals = {width: self._initials(width) for width in (step, tail_step)}
+        used = set()
+        for row in self._loops(self.summed[:-1], outer):
+            for point, spread in self._vectors(row, self.ranges[axis]):
+                self._accumulate(totals[spread.lanes], point, spread, spread.mask(self.b))
+                used.add(spread.lanes)
+        values = [total.get() for total in totals[max(used)]]
+        while (lanes := values[0].lanes // 2) >= 1:
+            values = self._combined(*([self.b.part(x, start, lanes) for x in values] for start in (0, lanes)))
+            if lanes in used:
+                values = self._combined(values, [total.get() for total in totals[lanes]])
+        return values
+
+    # Transposes
+
+    def _staged_blocks(self, outer: Point) -> None:
+        """Turn each transposed operand into a small buffer, block by block, and run ordinary rows over those."""
+        b, (down, along) = self.b, self.free[-2:]
+        sources = {number: self.nest.views[number] for number in self.spec.staged}
+        self.nest.changing.update(sources)
+        with b.loop(*self.ranges[down], STAGE) as top, b.loop(*self.ranges[along], STAGE) as left:
+            bottom, right = b.smaller(top + STAGE, self.ranges[down][1]), b.smaller(left + STAGE, self.ranges[along][1])
+            for number, source in sources.items():
+                strides = [{down: STAGE, along: 1}.get(axis, 0) for axis in self.free]
+                stage = View(b.stack(source.base.dtype, STAGE * STAGE), strides).rebased({down: top, along: left})
+                self._turn(source, stage, outer, (top, bottom), (left, right))
+                self.nest.views[number] = stage
+            with b.loop(top, bottom) as row:
+                self._row({**outer, down: row}, (left, right))
+
+    def _turn(self, source: View, stage: View, outer: Point, rows: Range, columns: Range) -> None:
+        b, (down, along) = self.b, self.free[-2:]
+        side = min(b.target.lanes(source.base.dtype), 16)
+        with b.loop(*columns, side) as column, b.loop(*rows, side) as row:
+            left = rows[1] - row
+            for whole in [False] if b.target.has_masks else b.cases(left >= side):
+                mask = None if whole else b.first_lanes(left, side)
+                starts = [{**outer, along: b.smaller(column + i, columns[1] - 1), down: row} for i in range(side)]
+                lines = [b.load(source.at(start), side, mask) for start in starts]
+                for i, line in enumerate(transposed(b, lines)):
+                    b.store(stage.at({down: row, along: column}) + i * STAGE, line)

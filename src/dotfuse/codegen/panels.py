@@ -1,0 +1,126 @@
+"""The second factor of a product, as tiles see it: vectors of columns, read in place or packed into panels."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from dotfuse.codegen.conversions import convert
+from dotfuse.codegen.lanes import Spread, transposed
+from dotfuse.codegen.points import Evaluator, Point, View
+from dotfuse.codegen.values import Index, Value
+from dotfuse.ir.types import U32
+from dotfuse.plan.contraction import ContractionSpec
+from dotfuse.plan.nest import COLUMN, SUMMED
+
+Range = tuple[Index, Index]
+
+
+class Panel(NamedTuple):
+    first: Index  # its first column
+    vectors: int
+    valid: Index | None  # how many columns exist, if it is the short last one
+
+
+class Panels:
+    def __init__(self, nest: Evaluator, spec: ContractionSpec) -> None:
+        self.b, self.nest, self.spec, self.tiling = nest.b, nest, spec, spec.tiling
+        (self.column,), self.summed = nest.axes(COLUMN), nest.axes(SUMMED)
+        self.term = spec.body.fold.inputs[1] if spec.body.fold else spec.body.stores[0].value
+        self.lanes = self.b.target.lanes(self.tiling.total)
+        self.width = self.tiling.vectors * self.lanes
+
+    def each(self, columns: Range) -> Iterator[Panel]:
+        """Gives a whole panel and then the short one, as far as they can occur, inside a loop over `columns`."""
+        spec = self.spec
+        with self.b.loop(*columns, self.width) as first:
+            left = columns[1] - first
+            both = spec.has_whole_panels and spec.edge_vectors
+            for whole in self.b.cases(left >= self.width) if both else [spec.has_whole_panels]:
+                yield Panel(first, self.tiling.vectors, None) if whole else Panel(first, spec.edge_vectors, left)
+
+    def _runs(self, outer: Point, depth: Range) -> Iterator[tuple[Point, Range]]:
+        """Gives the range of the innermost summed axis, inside loops over the others. `depth` bounds the outermost."""
+        ranges = [depth, *((0, self.nest.sizes[axis]) for axis in self.summed[1:])]
+        with ExitStack() as loops:
+            indices = [loops.enter_context(self.b.loop(*bounds)) for bounds in ranges[:-1]]
+            yield {**outer, **dict(zip(self.summed, indices, strict=False))}, ranges[-1]
+
+    def steps(self, outer: Point, depth: Range) -> Iterator[tuple[Point, int]]:
+        """Gives the point of a step along the sum and its number of factors, inside the loops that repeat it."""
+        b, axis, count, leftover = self.b, self.summed[-1], self.tiling.depth, self.spec.leftover
+        for point, (start, stop) in self._runs(outer, depth):
+            whole = stop - stop % count if leftover else stop
+            if isinstance(start, int) and isinstance(whole, int) and whole - start <= 8 * count:
+                yield from (({**point, axis: k}, count) for k in range(start, whole, count))
+            else:
+                with b.loop(start, whole, count) as k:
+                    yield {**point, axis: k}, count
+            if leftover:
+                for ends_here in b.cases(whole < stop):
+                    if ends_here:
+                        yield {**point, axis: whole}, leftover
+
+    def in_place(self, point: Point, count: int, panel: Panel) -> list[Value]:
+        """A panel's vectors for one step, computed from the factor's own operands."""
+        b, axis, vectors = self.b, self.summed[-1], []
+        for i in range(panel.vectors):
+            valid = panel.valid - i * self.lanes if panel.valid is not None and i == panel.vectors - 1 else None
+            spread, at = (
+                Spread((self.column,), (self.lanes,), valid),
+                {**point, self.column: panel.first + i * self.lanes},
+            )
+            rows = [self._factor({**at, axis: point[axis] + k}, spread) for k in range(count)]
+            vectors.append(
+                self._interleaved(rows + [b.constant(0, self.tiling.packed, self.lanes)] * (self.tiling.depth - count))
+            )
+        return vectors
+
+    def _factor(self, point: Point, spread: Spread) -> Value:
+        (value,) = self.nest.values([self.term], point, spread)
+        return self.b.splat(convert(value, self.tiling.packed), spread.lanes)
+
+    def _interleaved(self, rows: list[Value]) -> Value:
+        if len(rows) == 1:
+            return rows[0]
+        picks = [row * self.lanes + lane for lane in range(self.lanes) for row in range(len(rows))]
+        return self.b.shuffle(self.b.concatenate(rows), picks)
+
+    def from_packed(self, panels: View, point: Point, panel: Panel) -> list[Value]:
+        b, size = self.b, self.lanes * self.tiling.depth
+        at = panels.at({**point, self.column: panel.first})
+        return [convert(b.load(at + i * size, size), self.tiling.factor) for i in range(panel.vectors)]
+
+    def pack(self, panels: View, outer: Point, columns: Range, depth: Range) -> None:
+        if self.spec.turns:
+            self._pack_turned(panels, outer, columns, depth)
+            return
+        for point, count in self.steps(outer, depth):
+            for panel in self.each(columns):
+                at = panels.at({**point, self.column: panel.first})
+                for i, vector in enumerate(self.in_place(point, count, panel)):
+                    self.b.store(at + i * vector.lanes, vector)
+
+    def _pack_turned(self, panels: View, outer: Point, columns: Range, depth: Range) -> None:
+        """Read a vector along the sum from each of a vector's columns, and transpose the square."""
+        b, axis, count = self.b, self.summed[-1], self.tiling.depth
+        run = self.lanes * count
+        with b.loop(*columns, self.lanes) as first:
+            within = first % self.width
+            for point, (start, stop) in self._runs(outer, depth):
+                with b.loop(start, stop, run) as k:
+                    at = panels.at({**point, self.column: first - within, axis: k}) + within * count
+                    for whole in b.cases(stop - k >= run):
+                        spread = Spread((axis,), (run,), None if whole else stop - k)
+                        starts = [b.smaller(first + i, columns[1] - 1) for i in range(self.lanes)]
+                        lines = [self._words({**point, self.column: n, axis: k}, spread) for n in starts]
+                        last = self.lanes - 1 if whole else (stop - k - 1) // count
+                        # Steps past the end land on the last one, which is then written over with its own values.
+                        for i, line in reversed(list(enumerate(transposed(b, lines)))):
+                            b.store(at + b.smaller(i, last) * (self.width * count), line)
+
+    def _words(self, point: Point, spread: Spread) -> Value:
+        """Factors along the sum, with those of one step as one lane."""
+        factors, mask = self._factor(point, spread), spread.mask(self.b)
+        if self.tiling.depth == 1:
+            return factors
+        return (factors if mask is None else self.b.select(mask, factors, 0)).bitcast(U32)

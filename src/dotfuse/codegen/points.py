@@ -1,0 +1,114 @@
+"""Evaluates a kernel's terms at a point of its nest, or at a vector of points."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from dotfuse.codegen.elementwise import emit_term
+from dotfuse.codegen.entry import Entry
+from dotfuse.codegen.lanes import Spread, load_lanes, store_lanes
+from dotfuse.codegen.values import Index, Pointer, Value
+from dotfuse.plan.body import Body
+from dotfuse.plan.formula import Term
+from dotfuse.plan.nest import needed
+
+Point = Mapping[int, Index]  # an index for each axis whose loop has been entered
+
+
+class View(NamedTuple):
+    base: Pointer
+    strides: Sequence[Index]
+
+    def at(self, point: Point) -> Pointer:
+        pointer = self.base
+        for offset in _offsets(self.strides, point):
+            pointer += offset
+        return pointer
+
+    def rebased(self, origin: Point) -> "View":
+        """The view in which `origin` is at this one's base."""
+        return View(self.base + -sum(_offsets(self.strides, origin)), self.strides)
+
+
+def _offsets(strides: Sequence[Index], point: Point) -> list[Index]:
+    """Those of outer loops come first, so that their sums stay outside the inner ones."""
+    offsets = [index * strides[axis] for axis, index in point.items() if not (is_zero(index) or is_zero(strides[axis]))]
+    return sorted(offsets, key=lambda offset: offset.depth if isinstance(offset, Value) else 1 << 30)
+
+
+def is_zero(number: Index) -> bool:
+    return isinstance(number, int) and number == 0
+
+
+def coordinates(flat: Index, sizes: Sequence[Index]) -> list[Index]:
+    """The row-major digits of `flat`."""
+    digits: list[Index] = []
+    for size in reversed(sizes[1:]):
+        outer = flat // size
+        digits.append(flat - outer * size)
+        flat = outer
+    return [flat, *reversed(digits)][: len(sizes)]
+
+
+class Evaluator:
+    def __init__(self, entry: Entry, body: Body) -> None:
+        self.b, self.body = entry.b, body
+        self.sizes = [entry.number(size) for size in body.sizes]
+        self.strides = [[entry.number(stride) for stride in operand.strides] for operand in body.operands]
+        self.offsets = [entry.number(operand.offset) for operand in body.operands]
+        self.views = {
+            number: View(entry.address(operand.address, operand.dtype), self.strides[number])
+            for number, operand in enumerate(body.operands)
+            if operand.address is not None
+        }
+        # Memory that the kernel writes, so that loads from it must stay where they are.
+        self.changing = {number for number, operand in enumerate(body.operands) if operand.written}
+
+    def axes(self, roles: str) -> list[int]:
+        return [axis for axis, role in enumerate(self.body.roles) if role in roles]
+
+    def values(self, roots: Iterable[int], point: Point, spread: Spread, totals: Sequence[Value] = ()) -> list[Value]:
+        """Each is a scalar where it is the same in every lane."""
+        roots = list(roots)
+        values: dict[int, Value] = {}
+        for number in needed(self.body.terms, roots):
+            term = self.body.terms[number]
+            args = [values[arg] for arg in term.args]
+            if term.op == "total":
+                values[number] = totals[term.detail]
+            elif term.op == "load":
+                values[number] = self._load(term.detail, point, spread, *args)
+            elif term.op == "position":
+                values[number] = self._position(term, point, spread)
+            else:
+                values[number] = emit_term(self.b, term, args)
+        return [values[root] for root in roots]
+
+    def _position(self, term: Term, point: Point, spread: Spread) -> Value:
+        strides = self.strides[term.detail]
+        first = self.b.index(sum(_offsets(strides, point), self.offsets[term.detail])).cast(term.dtype)
+        if all(is_zero(strides[axis]) for axis in spread.axes):
+            return first
+        return first + spread.offsets(self.b, strides).cast(term.dtype)
+
+    def _load(self, number: int, point: Point, spread: Spread, shift: Value | None = None) -> Value:
+        view, fixed = self.views[number], number not in self.changing
+        at = view.at(point)
+        if shift is not None and shift.lanes > 1:
+            return self.b.gather(at, shift + spread.offsets(self.b, view.strides), spread.mask(self.b), fixed=fixed)
+        return load_lanes(self.b, at if shift is None else at + shift, view.strides, spread, fixed=fixed)
+
+    def finish(self, point: Point, spread: Spread, totals: Sequence[Value] = ()) -> None:
+        """Run the stores. Every value is computed first, because a result may replace an operand."""
+        b, stores = self.b, self.body.stores
+        roots = [term for store in stores for term in store.terms]
+        values = dict(zip(roots, self.values(roots, point, spread, totals), strict=True))
+        for store in stores:
+            view, mask, value = self.views[store.access], spread.mask(b), values[store.value]
+            at = view.at(point)
+            if store.mask is not None:
+                mask = values[store.mask] if mask is None else mask & values[store.mask]
+            shift = None if store.shift is None else values[store.shift]
+            if shift is not None and shift.lanes > 1:
+                b.scatter(at, shift + spread.offsets(b, view.strides), b.splat(value, shift.lanes), mask)
+            else:
+                store_lanes(b, at if shift is None else at + shift, view.strides, spread, value, mask)

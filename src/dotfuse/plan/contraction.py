@@ -1,0 +1,215 @@
+"""Plans for tiled products: tile heights, cache blocks and tasks."""
+
+import math
+from typing import NamedTuple
+
+from dotfuse.plan.body import Body, Kernel, body_of
+from dotfuse.plan.cost import BYTES_PER_CYCLE, ceil_div, cycles, epilogue_cost, round_up, task_count
+from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
+from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
+from dotfuse.plan.parameters import Number, Parameters
+from dotfuse.plan.products import COPY, TURN, panel_strides
+from dotfuse.plan.tiles import MANY_ROWS, heights
+from dotfuse.targets.host import Machine
+
+LINE = 64
+STREAMS = 16  # rows of a large operand that are read in place side by side
+IN_REGISTERS = 4  # an epilogue of no more ops is written out for each row of a tile
+SLOW_CORE = 0.3  # the share of a task that others may wait for at the end
+TASK_CYCLES = 150
+
+
+class Blocks(NamedTuple):
+    """What one task covers, and what it covers of the outermost summed axis at a time."""
+
+    batch: Number
+    rows: Number
+    columns: Number
+    depth: Number | None  # None for all of it
+
+
+class ContractionSpec(NamedTuple):
+    body: Body
+    tiling: Tiling
+    height: int
+    short_height: int  # of the tile for the last rows, or 0
+    has_whole_panels: bool
+    edge_vectors: int  # in the last panel if it is short of columns, else 0
+    leftover: int  # factors along the innermost summed axis that do not fill a step
+    blocks: Blocks
+    panel_strides: tuple[Number, ...]  # of the panels in scratch
+    sums_offset: Number  # where in scratch the sums wait between blocks of depth, in bytes
+    turns: bool  # the second factor is contiguous along the sum, so packing transposes it
+    epilogue_in_registers: bool
+    prefetch_lines: int  # asked for at each step, from the panels that the next task needs
+    prefetch_step: Number
+    prefetch_distance: Number
+
+
+def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
+    nest = nest.merged()
+    tiling, target = nest.tiling, machine.target
+    assert tiling
+    column, summed = nest.roles.index(COLUMN), nest.axes(SUMMED)
+    batch, m, n = (nest.extent(role) for role in (FREE, ROW, COLUMN))
+    lanes = target.lanes(tiling.total)
+    panel_columns = tiling.vectors * lanes
+    _, height, short_height = heights(m if m < MANY_ROWS else MANY_ROWS, tiling.vectors, ceil_div(n, lanes), target)
+    factor = nest.fold.inputs[1] if nest.fold else nest.stores[0].value
+    loads = [access for access in nest.leaves([factor]) if access.buffer]
+    packs = tiling.packing is Packing.IN_TASK or not nest.fold
+    turns = (
+        packs and any(a.strides[column] not in (0, 1) for a in loads) and all(a.strides[-1] in (0, 1) for a in loads)
+    )
+
+    work = cycles(nest, machine)
+    depth_sizes = [nest.sizes[axis] for axis in summed]
+    depth_sizes[0], most_panels = _cache_block(nest, factor, panel_columns, m <= height, machine)
+    blocked = depth_sizes[0] < nest.sizes[summed[0]]
+    copying = (TURN if turns else COPY) * packs
+    batches, rows, panels = _task_shape(nest, work, height, panel_columns, most_panels, copying, blocked, machine)
+    tasks = ceil_div(batch, batches) * ceil_div(m, rows) * ceil_div(n, panels * panel_columns)
+
+    panel, strides = panel_strides(nest, depth_sizes, target)
+    panel_bytes = panel * tiling.packed.itemsize
+    sums_offset = round_up(panels * panel_bytes, LINE) if tiling.packing is Packing.IN_TASK else 0
+    sums_bytes = round_up(rows, height) * panels * panel_columns * tiling.total.itemsize * blocked
+
+    step_bytes = panel_columns * tiling.depth * tiling.packed.itemsize
+    streams = tiling.packing is Packing.AHEAD and bool(nest.fold) and loads[0].buffer.nbytes > machine.caches.l2 // 4  # type: ignore[union-attr]
+    tiles = ceil_div(rows, height)
+    prefetch_step = ceil_div(step_bytes, tiles) * streams
+    distance = panels * panel_bytes if tiles > 1 and not blocked else 4096
+
+    parameters = Parameters(specialise and work < SMALL_CYCLES)
+    free = parameters.free
+    short_run = len(summed) > 1 and nest.sizes[-1] <= UNROLLED_SUM and tiling.packing is Packing.NONE
+    spec = ContractionSpec(
+        body=body_of(nest, parameters, [column], summed[-1:] if short_run else ()),
+        tiling=tiling,
+        height=height,
+        short_height=short_height,
+        has_whole_panels=n >= panel_columns,
+        edge_vectors=ceil_div(n % panel_columns, lanes),
+        leftover=nest.sizes[-1] % tiling.depth,
+        blocks=Blocks(
+            free(batches), free(rows), free(panels * panel_columns), free(depth_sizes[0]) if blocked else None
+        ),
+        panel_strides=tuple(
+            free(strides[axis]) if axis in strides and axis != summed[-1] else strides.get(axis, 0)
+            for axis in range(len(nest.sizes))
+        ),
+        sums_offset=free(sums_offset),
+        turns=turns,
+        epilogue_in_registers=epilogue_cost(nest) <= IN_REGISTERS and _is_contiguous_epilogue(nest, column),
+        prefetch_lines=ceil_div(prefetch_step, LINE),
+        prefetch_step=free(prefetch_step),
+        prefetch_distance=free(distance),
+    )
+    summary = f"panels of {panel_columns} columns"
+    if nest.fold:
+        summary = f"tiles of {height}x{panel_columns}, panels {tiling.packing.value}"
+        summary += f", blocks of {min(rows, m)}x{min(panels * panel_columns, n)}x{math.prod(depth_sizes)}"
+        summary += ", one triangle" * (isinstance(nest.fold, Product) and nest.fold.symmetric)
+    return Kernel(spec, tuple(parameters.values), tasks, sums_offset + sums_bytes, summary)
+
+
+def _is_contiguous_epilogue(nest: Nest, column: int) -> bool:
+    accesses = nest.leaves(store.value for store in nest.stores) + [nest.accesses[s.access] for s in nest.stores]
+    return all(access.strides[column] in (0, 1) for access in accesses)
+
+
+def _cache_block(nest: Nest, factor: int, panel_columns: int, one_tile: bool, machine: Machine) -> tuple[int, int]:
+    """How much of the outermost summed axis, and how many panels, fill about half of the second-level cache."""
+    assert nest.tiling
+    outer = nest.sizes[nest.axes(SUMMED)[0]]
+    inner = nest.extent(SUMMED) // outer
+    room = machine.caches.l2 * 9 // 16
+    slice_bytes = inner * panel_columns * nest.tiling.packed.itemsize
+    granule = 1 if inner > 1 else 64
+    if nest.fold and nest.tiling.packing is Packing.NONE:
+        source = nest.largest([factor])
+        scattered = abs(source.strides[-1]) * source.dtype.itemsize > 1024 and nest.footprint(source) > room
+        if scattered and inner == 1 and outer > STREAMS * nest.tiling.depth:
+            # Long runs of a few rows suit the prefetchers, where a whole panel would touch a page for each row.
+            return STREAMS * nest.tiling.depth, max(4096 // panel_columns, 1)
+    if outer * slice_bytes <= room or not nest.fold or (one_tile and nest.tiling.packing is not Packing.IN_TASK):
+        return outer, max(room // (outer * slice_bytes), 1)
+    parts = ceil_div(2 * outer * slice_bytes, room)
+    depth = min(round_up(ceil_div(outer, parts), granule), outer)
+    return depth, max(room // (depth * slice_bytes), 1)
+
+
+def _task_shape(
+    nest: Nest,
+    work: float,
+    height: int,
+    panel_columns: int,
+    most_panels: int,
+    copying: float,
+    blocked: bool,
+    machine: Machine,
+) -> tuple[int, int, int]:
+    """The batch entries, rows and panels of one task."""
+    assert nest.tiling
+    batch, m, n, k = (nest.extent(role) for role in (FREE, ROW, COLUMN, SUMMED))
+    all_panels, tiles = ceil_div(n, panel_columns), ceil_div(m, height)
+    wanted = task_count(work, machine.threads)
+    threads = min(wanted, machine.threads)
+    fewest_columns = ceil_div(all_panels, most_panels)
+    # Sums that wait between blocks of depth take scratch for each row.
+    fewest_rows = ceil_div(m * min(most_panels, all_panels) * panel_columns, 1 << 19) if blocked else 1
+    if isinstance(nest.fold, Product) and nest.fold.symmetric:
+        fewest_columns = max(fewest_columns, min(all_panels, 2 * wanted // batch))
+    if fewest_columns * fewest_rows == 1 and (wanted == 1 or batch >= 4 * wanted or batch % wanted == 0):
+        return ceil_div(batch, wanted), tiles * height, all_panels
+
+    point = work / (batch * m * n)
+    size = nest.tiling.packed.itemsize
+    options = []
+    for column_cuts in {min(max(fewest_columns, cuts), all_panels) for cuts in _cuts(fewest_columns, threads, wanted)}:
+        panels = ceil_div(all_panels, column_cuts)
+        for row_cuts in {min(cuts, tiles) for cuts in _cuts(fewest_rows, threads, wanted)} if nest.fold else [1]:
+            rows = ceil_div(tiles, row_cuts) * height
+            count = batch * ceil_div(m, rows) * ceil_div(all_panels, panels)
+            columns = min(panels * panel_columns, n)
+            # A task reads its rows and its panels once, and writes short runs if it is narrow.
+            moving = k * (columns * (copying + size / 48) + min(rows, m) * size / 64) + min(rows, m) * 8
+            each = min(rows, m) * columns * point + moving + TASK_CYCLES
+            waves = max(
+                ceil_div(count, threads) - (1 - batch * m * n / (count * min(rows, m) * columns)), count / threads
+            )
+            options.append(((waves + SLOW_CORE * (threads > 1)) * each, rows, panels))
+    return 1, *min(options)[1:]
+
+
+def _cuts(fewest: int, threads: int, wanted: int) -> list[int]:
+    cuts = [fewest, round_up(fewest, threads)]
+    count = 2
+    while count <= wanted:
+        cuts += [max(count, fewest), max(round_up(count, threads), fewest)]
+        count *= 2
+    return cuts
+
+
+class MirrorSpec(NamedTuple):
+    """Copies the lower triangle of each square matrix over the upper one."""
+
+    body: Body
+    band: Number  # the rows of one task
+
+
+MIRROR_BAND = 64
+
+
+def plan_mirror(nest: Nest, machine: Machine) -> Kernel:
+    parameters = Parameters()
+    size = nest.sizes[-1]
+    band = (
+        MIRROR_BAND
+        if task_count(nest.footprint(nest.output) / BYTES_PER_CYCLE, machine.threads) > 1
+        else round_up(size, MIRROR_BAND)
+    )
+    spec = MirrorSpec(body_of(nest, parameters, ()), parameters.free(band))
+    tasks = math.prod(nest.sizes[:-2]) * ceil_div(size, band)
+    return Kernel(spec, tuple(parameters.values), tasks, 0, "mirrors the lower triangle")

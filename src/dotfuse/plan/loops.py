@@ -1,0 +1,229 @@
+"""Plans for nests that run as plain vector loops: elementwise work, data movement and reductions."""
+
+import math
+from typing import NamedTuple
+
+from dotfuse.plan.body import NEAR, Body, Kernel, body_of
+from dotfuse.plan.cost import PARALLEL_CYCLES, ceil_div, cut, cycles, epilogue_cost, task_count, terms_cost
+from dotfuse.plan.nest import FREE, SUMMED, Axis, Nest, Reduction, outermost_first
+from dotfuse.plan.parameters import Number, Parameters
+from dotfuse.plan.split import SPREAD, split_sum
+from dotfuse.targets.families import Target
+from dotfuse.targets.host import Machine
+
+SMALL_CYCLES = 600  # a kernel this quick is specialised in full
+UNROLLED_SUM = 9  # a sum this short is written out
+MAX_FOLDED_VECTORS = 9
+RUN = 16384  # the terms in one part of a long sum along memory
+COLUMN_RUN = 128  # and in one part of a sum across it
+STAGE = 64  # the side of the block in which a transposed operand is turned
+MAX_STAGED = 4
+
+
+class Lanes(NamedTuple):
+    """What one step of the innermost loop covers: `step` indices of `axis`, and all of the `folded` axes after it."""
+
+    axis: int
+    step: int
+    tail_step: int  # of the masked loop that finishes the axis
+    folded: int = 0
+
+
+class LoopSpec(NamedTuple):
+    body: Body
+    blocks: tuple[Number | None, ...]  # what one task covers along each free axis, or None for all of it
+    lanes: Lanes
+    unrolled: bool  # whether the summed axes are written out
+    staged: tuple[int, ...]  # operands that are contiguous along the axis before `lanes.axis`
+
+
+def arrange(nest: Nest) -> Nest:
+    """The axes in the order in which the loops should run."""
+    free, summed = nest.axes(FREE), nest.axes(SUMMED)
+    if nest.serial:
+        return nest.merged()
+    if not nest.fold:
+        return nest.merged(outermost_first(free, nest.output))
+    source = nest.largest(nest.fold.inputs)
+    if not _is_ordered(nest):
+        summed = outermost_first(summed, source)
+    free = outermost_first(free, nest.output)
+    if nest.extent(SUMMED) > UNROLLED_SUM and (_runs_along(nest, summed) or all(source.strides[a] for a in free)):
+        free = outermost_first(free, source)
+    return nest.merged(free + summed)
+
+
+def _is_ordered(nest: Nest) -> bool:
+    return isinstance(nest.fold, Reduction) and nest.fold.ordered
+
+
+def _runs_along(nest: Nest, summed: list[int]) -> bool:
+    """Whether lanes should run along the last summed axis, and be combined at the end."""
+    if not nest.fold or not summed or _is_ordered(nest) or nest.extent(SUMMED) <= UNROLLED_SUM:
+        return False
+    strides = nest.largest(nest.fold.inputs).strides
+    across = min((abs(strides[a]) for a in nest.axes(FREE) if strides[a] and nest.sizes[a] > 1), default=math.inf)
+    return abs(strides[summed[-1]]) <= across
+
+
+def split_long_sums(nest: Nest) -> list[Nest]:
+    nest = arrange(nest)
+    length, results = nest.extent(SUMMED), nest.extent(FREE)
+    summed = nest.axes(SUMMED)
+    if _is_ordered(nest) or length < 2 * COLUMN_RUN or length * results < 2 * RUN:
+        return [nest]
+    if _runs_along(nest, summed):
+        if length < (2 if results < 16 else 16) * RUN:
+            return [nest]
+        folds, merge = split_sum(nest, length // RUN)
+    elif nest.sizes[summed[0] - 1] < SPREAD and nest.sizes[summed[-1]] >= 4 * SPREAD and len(summed) < len(nest.sizes):
+        folds, merge = split_sum(nest, SPREAD, interleaved=True)
+    else:
+        parts = min(length // COLUMN_RUN, length * results // RUN)
+        if parts < 2:
+            return [nest]
+        folds, merge = split_sum(nest, parts)
+        if folds[0].extent(SUMMED) < 16 * COLUMN_RUN:
+            return [*map(arrange, folds), *split_long_sums(merge)]
+    return [piece for part in (*folds, merge) for piece in split_long_sums(part)]
+
+
+def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
+    nest = arrange(nest)
+    if FREE not in nest.roles or (nest.serial and not _can_store_lanes(nest)):
+        axes = list(map(nest.axis, range(len(nest.sizes))))
+        nest = nest.with_axes([*axes[: nest.roles.count(FREE)], Axis(1, FREE, 0, 0), *axes[nest.roles.count(FREE) :]])
+        single = True
+    else:
+        single = False
+    work = cycles(nest, machine)
+    # Sizes shape the code only where a compile for each of them is welcome, or is repaid.
+    shaped = specialise or work > PARALLEL_CYCLES / 4
+    nest, staged = _staged(nest)
+    free, summed = nest.axes(FREE), nest.axes(SUMMED)
+    along = _runs_along(nest, summed)
+    unrolled = bool(summed) and nest.extent(SUMMED) <= UNROLLED_SUM
+    if single and not along:
+        lanes = Lanes(free[-1], 1, 1)
+    else:
+        lanes = _lanes(nest, summed[-1] if along else free[-1], machine.target, staged, shaped)
+    if specialise and lanes.step > nest.sizes[lanes.axis] and not lanes.folded:
+        lanes = lanes._replace(step=max(lanes.tail_step, 1 << nest.sizes[lanes.axis].bit_length() - 1))
+
+    granules = [1] * len(free)
+    if not along:
+        granules[lanes.axis :] = [4 * lanes.step, *nest.sizes[lanes.axis + 1 : len(free)]]
+        if nest.fold:
+            granules[lanes.axis] = lanes.step
+    if staged:
+        granules[-2:] = STAGE, STAGE
+    count = 1 if nest.serial else task_count(work, machine.threads)
+    blocks = cut(nest.sizes[: len(free)], granules, count, machine.threads)
+    tasks = math.prod(map(ceil_div, nest.sizes, blocks))
+
+    parameters = Parameters(specialise and work < SMALL_CYCLES)
+    fixed = [*range(lanes.axis + 1, lanes.axis + 1 + lanes.folded), *(summed if unrolled else ())]
+    if lanes.folded or single and not along:
+        fixed += [lanes.axis] if lanes.step == nest.sizes[lanes.axis] else []
+    body = body_of(nest, parameters, [lanes.axis], fixed)
+    if lanes.folded:
+        body = _with_strides_built_in(body, nest, lanes.axis)
+    cuts = tuple(
+        None if axis in fixed or (parameters.specialise and tasks == 1) else parameters.free(block)
+        for axis, block in enumerate(blocks)
+    )
+    width = lanes.step * math.prod(nest.sizes[lanes.axis + 1 : lanes.axis + 1 + lanes.folded])
+    summary = f"loops {'x'.join(map(str, nest.sizes))}, {width} lanes {'along the sum' if along else 'a step'}"
+    summary += f", transposed in blocks of {STAGE}" if staged else ""
+    return Kernel(LoopSpec(body, cuts, lanes, unrolled, staged), tuple(parameters.values), tasks, 0, summary)
+
+
+def _with_strides_built_in(body: Body, nest: Nest, axis: int) -> Body:
+    """Folded lanes need the stride of their outer axis in the code, however large, to find their pattern."""
+    operands = tuple(
+        operand._replace(strides=(*operand.strides[:axis], access.strides[axis], *operand.strides[axis + 1 :]))
+        for operand, access in zip(body.operands, nest.accesses, strict=True)
+    )
+    return body._replace(operands=operands)
+
+
+def _can_store_lanes(nest: Nest) -> bool:
+    """Whether the points along the last axis of a scatter are sure to write different elements."""
+    last = len(nest.sizes) - 1
+    shifts = [store.shift for store in nest.stores if store.shift is not None]
+    return bool(nest.output.strides[last]) and last not in nest.varies(shifts)
+
+
+def _staged(nest: Nest) -> tuple[Nest, tuple[int, ...]]:
+    """Find the loads that are contiguous along another axis than the stores, and move that axis next to last."""
+    last = len(nest.sizes) - 1
+    if nest.fold or nest.serial or last < 1 or nest.sizes[last] < NEAR:
+        return nest, ()
+    loads = [term.detail for term in nest.terms if term.op == "load" and not term.args]
+    far = [number for number in loads if abs(nest.accesses[number].strides[last]) > NEAR]
+    far = [n for n in far if nest.accesses[n].dtype.itemsize <= 8 and n not in {s.access for s in nest.stores}]
+    for axis in reversed(range(last)):
+        turned = tuple(number for number in far if nest.accesses[number].strides[axis] == 1)[:MAX_STAGED]
+        if turned and nest.sizes[axis] >= NEAR // 2:
+            return nest.with_axes([nest.axis(a) for a in (*range(axis), *range(axis + 1, last), axis, last)]), turned
+    return nest, ()
+
+
+def _lanes(nest: Nest, axis: int, target: Target, staged: tuple[int, ...], shaped: bool) -> Lanes:
+    moving = _terms_that_vary(nest, axis)
+    vector = target.lanes(
+        max((nest.terms[t].dtype for t in moving), key=lambda d: d.itemsize, default=nest.output.dtype)
+    )
+    vector = max(vector, 2)
+    weight = terms_cost(nest, nest.fold.inputs) if nest.fold else epilogue_cost(nest)
+    if nest.fold and nest.roles[axis] == FREE:
+        weight = max(weight, epilogue_cost(nest), weight * nest.extent(SUMMED) * (nest.extent(SUMMED) <= UNROLLED_SUM))
+    unroll = 4 if weight * 32 <= 40 * target.registers else 2 if weight <= 200 else 1
+    if shaped and nest.roles[axis] == FREE and not staged and (folded := _folded(nest, axis, vector)):
+        return folded
+    shifts = [term.args[0] for term in nest.terms if term.op == "load" and term.args]
+    shifts += [store.shift for store in nest.stores if store.shift is not None]
+    far = (a.buffer and abs(a.strides[axis]) > NEAR and n not in staged for n, a in enumerate(nest.accesses))
+    if any(far) or axis in nest.varies(shifts) or (nest.roles[axis] == FREE and nest.output.strides[axis] != 1):
+        return Lanes(axis, min(vector, 16), min(vector, 16))
+    step = min(vector * unroll, STAGE if staged else 128)
+    # Across a long sum, a narrow tail would wait on one chain of additions for each of its steps.
+    wide_tail = target.has_masks and nest.roles[axis] == FREE and nest.extent(SUMMED) > UNROLLED_SUM
+    if wide_tail and shaped:
+        step = vector * min(ceil_div(nest.sizes[axis], vector), unroll * (2 if weight < 4 else 1))
+    return Lanes(axis, step, step if wide_tail else vector)
+
+
+def _terms_that_vary(nest: Nest, axis: int) -> set[int]:
+    moving: set[int] = set()
+    for number, term in enumerate(nest.terms):
+        leaf = term.op in ("load", "position") and nest.accesses[term.detail].strides[axis]
+        if leaf or (term.op == "total") or not moving.isdisjoint(term.args):
+            moving.add(number)
+    return moving
+
+
+def _folded(nest: Nest, last: int, vector: int) -> Lanes | None:
+    """Lanes over several axes, where the innermost would leave most of a vector idle."""
+    vector = min(vector, 16)
+    if nest.serial or any(store.shift is not None for store in nest.stores):
+        return None
+    inner, best = 1, None
+    for axis in range(last, 0, -1):
+        inner *= nest.sizes[axis]
+        outputs = [nest.accesses[store.access] for store in nest.stores]
+        dense = all(o.strides[axis] * nest.sizes[axis] == inner == o.strides[axis - 1] for o in outputs)
+        size = nest.sizes[axis - 1]
+        # A load whose lanes would lie far apart is better off with one short row at a time.
+        near = all(abs(a.strides[axis - 1]) <= NEAR * inner for a in nest.accesses if a.buffer)
+        if not dense or not near or inner > 2 * vector or (axis == last and inner % vector == 0):
+            break
+        step = vector // math.gcd(inner, vector)
+        step *= max(2 * vector // (step * inner), 1)
+        if size * inner <= MAX_FOLDED_VECTORS * vector and size <= 2 * vector:
+            best = Lanes(axis - 1, size, size, last - axis + 1)
+        elif step * inner <= MAX_FOLDED_VECTORS * vector:
+            return Lanes(axis - 1, step, step, last - axis + 1)
+        else:
+            break
+    return best

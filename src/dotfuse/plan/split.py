@@ -1,0 +1,76 @@
+"""Long sums are cut into parts, for threads, lanes and accuracy.
+
+The cuts depend on the shape alone, so a result does not change with the number of threads.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dotfuse.ir.build import combiner
+from dotfuse.ir.layout import dense_strides
+from dotfuse.plan.buffers import Buffer
+from dotfuse.plan.formula import Term, constant_term, formula_of
+from dotfuse.plan.nest import FREE, SUMMED, Access, Axis, Nest, Product, Reduction, outermost_first
+
+SPREAD = 16  # the parts that lie side by side where a result is narrower than a vector
+
+
+def split_sum(nest: Nest, parts: int, *, interleaved: bool = False) -> tuple[list[Nest], Nest]:
+    """Nests that fold the outermost summed axis in parts, and the nest that finishes from their results.
+
+    A part is a run of that axis, or with `interleaved` every `parts`th index of the innermost one.
+    """
+    assert nest.fold
+    kept, summed = [axis for axis, role in enumerate(nest.roles) if role != SUMMED], nest.axes(SUMMED)
+    axis = summed[-1 if interleaved else 0]
+    if not interleaved:
+        parts = min(_near_divisor(nest.sizes[axis], parts), nest.sizes[axis])
+    length, rest = divmod(nest.sizes[axis], parts)
+    order = outermost_first(kept, nest.output if nest.tiling else nest.largest(nest.fold.inputs))
+    units = dense_strides([nest.sizes[a] for a in kept], [kept.index(a) for a in order])
+    slot = math.prod(nest.sizes[a] for a in kept)
+    dtypes = [nest.fold.dtype] if isinstance(nest.fold, Product) else [nest.terms[t].dtype for t in nest.fold.inputs]
+    buffers = [Buffer((parts + bool(rest)) * slot * dtype.itemsize) for dtype in dtypes]
+
+    def folding(count: int, size: int, first_slot: int, start: int, steps: tuple[int, int]) -> Nest:
+        inner = [Axis(size, SUMMED, a, steps[1]) if a == axis else nest.axis(a) for a in summed]
+        part = nest.with_axes([Axis(count, FREE, axis, steps[0]), *map(nest.axis, kept), *inner], [(axis, start)])
+        outputs = []
+        for i, (buffer, dtype) in enumerate(zip(buffers, dtypes, strict=True)):
+            part, total = part.adding(Term("total", dtype, (), i))
+            outputs.append((Access(buffer, dtype, first_slot * slot, (slot, *units, *[0] * len(summed))), total))
+        info = replace(nest.info, ops=_ops(nest, before=True), reason="a long sum is cut into parts")
+        return replace(part, info=info).storing(outputs)
+
+    folds = [folding(parts, length, 0, 0, (1, parts) if interleaved else (length, 1))]
+    if rest:
+        folds.append(folding(1, rest, parts, parts * length, (0, 1)))
+
+    merge = nest.with_axes([*(nest.axis(a)._replace(role=FREE) for a in kept), Axis(parts + bool(rest), SUMMED, 0, 0)])
+    inputs = []
+    for buffer, dtype in zip(buffers, dtypes, strict=True):
+        merge, load = merge.adding(Term("load", dtype), Access(buffer, dtype, 0, (*units, slot)))
+        inputs.append(load)
+    if isinstance(nest.fold, Product):
+        merge, zero = merge.adding(constant_term(np.zeros((), dtypes[0])))
+        fold = Reduction(tuple(inputs), (zero,), formula_of(combiner("add", dtypes[0])))
+    else:
+        fold = nest.fold._replace(inputs=tuple(inputs))
+    info = replace(nest.info, kind="loop", ops=("reduce", *_ops(nest, before=False)))
+    return folds, replace(merge, fold=fold, tiling=None, info=info).pruned()
+
+
+def _ops(nest: Nest, *, before: bool) -> tuple[str, ...]:
+    """The ops up to the fold, or those after it."""
+    ops = nest.info.ops
+    end = next((i + 1 for i, op in enumerate(ops) if op in ("dot", "convolution", "reduce", "reduce-window")), len(ops))
+    return ops[:end] if before else ops[end:]
+
+
+def _near_divisor(size: int, wanted: int) -> int:
+    """A divisor of `size` near `wanted` leaves no remainder to fold. Even ones suit more thread counts."""
+    nearby = range(max(wanted - min(wanted // 4, 32), 2), wanted + min(wanted // 2, 32) + 1)
+    divisors = [n for n in nearby if size % n == 0 and (n % 2 == 0 or n > 16)]
+    return min(divisors, key=lambda n: abs(n - wanted), default=wanted)

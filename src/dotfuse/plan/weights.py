@@ -1,0 +1,39 @@
+"""Constant weights are packed once, and the panels are shared by every program that uses them."""
+
+import weakref
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from dotfuse.ir.types import U8, ArrayType
+from dotfuse.plan.nest import Nest, Packing
+from dotfuse.plan.products import packed_ahead
+from dotfuse.plan.program import Array, Program, Space
+from dotfuse.plan.steps import Stepper
+from dotfuse.targets.host import Machine
+
+Runner = Callable[[Program], tuple[np.ndarray, ...]]
+
+# Panels live as long as a program holds them. The key names their sources by id, so it goes when one of those does.
+_panels: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def with_packed_weights(nest: Nest, machine: Machine, run: Runner) -> Nest:
+    if not (nest.tiling and nest.tiling.packing is Packing.AHEAD):
+        return nest
+    pack, nest = packed_ahead(nest, machine.target)
+    buffer = pack.output.buffer
+    assert buffer
+    sources = [access.buffer.array for access in pack.accesses if access.buffer and access.buffer.array is not None]
+    views = tuple(access[1:] for access in pack.accesses)
+    key = (tuple(map(id, sources)), views, pack.sizes, pack.terms, pack.tiling, machine.target)
+    if (panels := _panels.get(key)) is None:
+        buffer.space = Space.RESULT
+        stepper = Stepper([pack], machine, specialise=False)
+        result = Array(ArrayType(U8, (buffer.nbytes,)), (1,))
+        (panels,) = run(Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps))
+        _panels[key] = panels
+        for source in sources:
+            weakref.finalize(source, _panels.pop, key, None)
+    buffer.space, buffer.array = Space.CONSTANT, panels
+    return nest
