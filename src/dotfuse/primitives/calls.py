@@ -2,24 +2,22 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 
 from dotfuse.compiler import compile_graph
-from dotfuse.ir import ops
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import Shape
 from dotfuse.plan.options import Options
+from dotfuse.primitives.binding import Binding
 from dotfuse.primitives.descriptor import interleaves, order_by_stride
+from dotfuse.primitives.labels import Tensor
 from dotfuse.primitives.operands import (
-    PYTHON_NUMBERS,
     check_writeable,
-    is_immutable,
     is_traced,
-    same_view,
     separated,
     unwrapped,
 )
@@ -27,6 +25,8 @@ from dotfuse.primitives.recipe import Call, Descs, Recipe, ScalarRangeError
 from dotfuse.primitives.tracing import traced_call
 from dotfuse.runtime.arrays import as_array, element_strides, is_addressable
 from dotfuse.runtime.dispatch import Argument, Dispatcher, Result
+from dotfuse.runtime.log import verbosity
+from dotfuse.runtime.routine import Routine
 
 _RECIPES_KEPT = 256
 _SHAPES_KEPT = 1024  # for each recipe
@@ -62,8 +62,9 @@ class Site:
 
     def _compile_and_run(self, arguments: Sequence[Any]) -> Any:
         out, is_product = arguments[0], self._how.recipe.kind == "matmul"
-        nodes, feeds, same, weak = _bind(arguments, is_product)
-        result, inputs = self._how.build(nodes, weak, traced=False)
+        binding = Binding(arguments, is_product)
+        feeds = binding.feeds
+        result, inputs = self._how.build(binding.nodes, binding.weak, traced=False)
         parameters = [inputs.retyped.get(node, node) for node in feeds.values()]
         arrays = [_passed(arguments[position], node) for position, node in zip(feeds, parameters, strict=True)]
         options = Options(
@@ -75,10 +76,24 @@ class Site:
             destinations=() if out is None else (0,),
         )
         routine = compile_graph(Graph(parameters, [result], self._how.recipe.kind), options).routine
+        if verbosity():
+            routine.label = self._label(arguments, binding.nodes, routine)
         returns = Result(0) if out is None else Argument(0)
-        self._dispatcher.add(arguments, routine, feeds=list(feeds), returns=returns, same=same)
+        self._dispatcher.add(
+            arguments, routine, feeds=list(feeds), returns=returns, same=binding.same, distinct=binding.distinct
+        )
         results = routine.call(*arrays)
         return results[0] if out is None else out
+
+    def _label(self, arguments: Sequence[Any], nodes: Sequence[Node | None], routine: Routine) -> str:
+        recipe, descs = self._how
+        tensors: list[Any] = [
+            node and Tensor.of(node, desc, element_strides(x) if type(x) is np.ndarray else None)
+            for x, node, desc in zip(arguments, nodes, descs or [None] * len(nodes), strict=True)
+        ]
+        for result in routine.program.results:
+            tensors[0] = Tensor(*result.type, result.strides)
+        return recipe.describe(*tensors).label(recipe.kind, f"jit:{routine.target.name}")
 
 
 site = lru_cache(maxsize=_RECIPES_KEPT)(Site)
@@ -88,37 +103,6 @@ def clear_caches() -> None:
     """Forget every compiled primitive, so that the next calls see a new `DOTFUSE_MAX_ISA`."""
     for dispatcher in list(_dispatchers):
         dispatcher.clear()
-
-
-class _Binding(NamedTuple):
-    nodes: list[Node | None]  # for each argument
-    feeds: dict[int, Node]  # the parameters, by the position of the argument that supplies each
-    same: list[tuple[int, int]]
-    weak: dict[Node, Any]
-
-
-def _bind(arguments: Sequence[Any], is_product: bool) -> _Binding:
-    nodes, feeds, same, weak = binding = _Binding([], {}, [], {})
-    for position, thing in enumerate(arguments):
-        # An operand that is `out` is read through it. A product of an array with itself may need only one triangle.
-        twins = [0, 1] if is_product and position == 2 else [0][:position]
-        twin = next((other for other in twins if same_view(arguments[other], thing)), None)
-        if twin is not None:
-            same.append((twin, position))
-            node = nodes[twin]
-        elif thing is None:
-            node = None
-        elif is_immutable(thing):
-            node = nodes[1] if position == 2 and thing is arguments[1] else thing.as_graph()
-        else:
-            dtype = thing.dtype if isinstance(thing, np.ndarray | np.generic) else PYTHON_NUMBERS[type(thing)]
-            feeds[position] = node = ops.parameter(dtype=dtype, shape=getattr(thing, "shape", ()))
-        if node and type(thing) in (int, float, complex):
-            weak[node] = thing
-        elif node and getattr(type(thing), "is_weak", False):
-            weak[node] = 0.0
-        nodes.append(node)
-    return binding
 
 
 def _passed(thing: Any, parameter: Node) -> np.ndarray:

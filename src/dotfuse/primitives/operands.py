@@ -86,9 +86,13 @@ def check_writeable(out: Any) -> None:
         raise ArgumentError(f"out has the shape {out.shape} and the strides {out.strides}, so its elements overlap")
 
 
-def same_view(a: Any, b: Any) -> bool:
+def same_layout(a: Any, b: Any) -> bool:
     alike = type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.shape == b.shape
-    return alike and element_strides(a) == element_strides(b) and address_of(a) == address_of(b)
+    return alike and element_strides(a) == element_strides(b)
+
+
+def same_view(a: Any, b: Any) -> bool:
+    return same_layout(a, b) and address_of(a) == address_of(b)
 
 
 def separated(arguments: Sequence[Any]) -> list[Any] | None:

@@ -21,6 +21,7 @@ from dotfuse.primitives.arithmetic import (
     working_dtype,
 )
 from dotfuse.primitives.formulas import DIRECTIONS, FORMULAS, OPCODES
+from dotfuse.primitives.labels import Description, Tensor
 from dotfuse.primitives.recipe import Inputs
 
 # Each algorithm, by oneDNN's name, with the ufunc whose rule for types it follows.
@@ -69,6 +70,18 @@ class Binary(NamedTuple):
         x = chain.applied(x, self.steps, inputs.operands[5:], inputs.out)
         return converted(x, a_dtype if inputs.out is None else inputs.out.dtype)
 
+    def describe(self, result: Tensor, a: Tensor, *others: Any) -> Description:
+        b, _, a_scale, b_scale = (*others, None, None, None)[:4]
+        rank = max(len(result.shape), 1)
+        return Description(
+            [("src", a.in_rank(rank)), ("src", b.in_rank(rank))],
+            result.in_rank(rank),
+            scales=[("src0", a_scale), ("src1", b_scale)],
+            steps=self.steps,
+            step_operands=others[4:],
+            auxiliary=f"alg:binary_{self.algorithm}",
+        )
+
     def _dtypes(self, inputs: Inputs, a: Node, b: Node) -> tuple[DType, ...]:
         """The types of the operands and of the result in the loop that NumPy would choose."""
         ufunc = UFUNCS[self.algorithm]
@@ -111,3 +124,14 @@ class Reorder(NamedTuple):
                 x = apply("add", x, combined("multiply", centred, factor, "accumulate"))
             x = quantised(x, out_scale, out_zero_point)
         return converted(x, old.dtype)
+
+    def describe(self, result: Tensor, a: Tensor, *others: Any) -> Description:
+        scale, zero_point, out_scale, out_zero_point, factor = others
+        rank = max(len(result.shape), 1)
+        return Description(
+            [("src", a.in_rank(rank))],
+            result.in_rank(rank),
+            scales=[("src0", scale), ("dst", out_scale)],
+            zero_points=[("src0", zero_point), ("dst", out_zero_point)],
+            steps=(("sum", 0),) if factor else (),
+        )

@@ -1,6 +1,6 @@
 """The graph of a matrix product, with its scales, zero points, bias and post-ops."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from dotfuse.primitives.arithmetic import (
     quantised,
     working_dtype,
 )
+from dotfuse.primitives.labels import Description, Tensor
 from dotfuse.primitives.recipe import Inputs
 
 _BYTES = {S8, U8, PRED}
@@ -74,6 +75,28 @@ class Product(NamedTuple):
         x = quantised(chain.applied(x, self.steps, inputs.operands[9:], inputs.out), out_scale, out_zero)
         return cast(x, dtype) if working in INTEGERS else converted(x, dtype)
 
+    def describe(self, result: Tensor, a: Tensor, *others: Any) -> Description:
+        """As oneDNN has it: a transpose is a layout, and a vector is a matrix."""
+        b, bias, a_scale, a_zero, b_scale, b_zero, out_scale, out_zero = (*others, *[None] * 7)[:8]
+        dims: list[int | None] = list(range(len(result.shape)))
+        if len(b.shape) == 1:
+            b, dims = b.with_dims([0, None]), [*dims, None]
+        elif self.transpose_b:
+            b = b.with_dims(_swapped(len(b.shape)))
+        if len(a.shape) == 1:
+            dims.insert(-1, None)
+        elif self.transpose_a:
+            a = a.with_dims(_swapped(len(a.shape)))
+        return Description(
+            [("src", a.in_rank(len(dims))), ("wei", b.in_rank(len(dims)))],
+            result.with_dims(dims),
+            bias,
+            [("src0", a_scale), ("wei", b_scale), ("dst", out_scale)],
+            [("src0", a_zero), ("wei", b_zero), ("dst", out_zero)],
+            self.steps,
+            others[8:],
+        )
+
     def _result_shape(self, a: Shape, b: Shape) -> Shape:
         flags = [name for name in ("transpose_a", "transpose_b") if getattr(self, name)]
         problem = f"cannot multiply shapes {a} and {b}" + (f" with {' and '.join(flags)}" if flags else "")
@@ -115,6 +138,14 @@ class Product(NamedTuple):
         return S32 if shifted and common not in INEXACT and common.itemsize < 4 else common
 
 
+def _swapped(rank: int) -> tuple[int, ...]:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def matrix_transpose(x: Node) -> Node:
+    return transpose(x, _swapped(x.rank))
+
+
 def _factor(
     name: str, inner: int, transposed: bool, rank: int, values: Node, scale: Node | None, zero_point: Node | None
 ) -> _Factor:
@@ -122,7 +153,7 @@ def _factor(
         if values.rank == 1:
             x = reshape(x, (1, x.size) if inner == -1 else (x.size, 1))
         elif transposed:
-            x = transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+            x = matrix_transpose(x)
         return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
     groups = [

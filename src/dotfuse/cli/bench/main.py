@@ -38,7 +38,9 @@ def main(argv: list[str]) -> int:
     except DotfuseError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UnknownOptionError) else 1
-    if unused:
+    if not requests and not unused:
+        print("Warning: no problem was given", file=sys.stderr)
+    elif unused:
         print(f"Warning: no problem follows {' '.join(unused):.300}", file=sys.stderr)
     return int(failed)
 

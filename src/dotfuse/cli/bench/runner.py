@@ -32,7 +32,7 @@ _FEWEST_RUNS = 5
 
 
 def implementation() -> str:
-    return f"dotfuse:{host_target().name}"
+    return f"jit:{host_target().name}"
 
 
 def run_case(case: Case) -> Outcome:
