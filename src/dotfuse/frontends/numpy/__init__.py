@@ -1,0 +1,1 @@
+"""Tracing of plain NumPy functions."""

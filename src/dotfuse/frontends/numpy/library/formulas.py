@@ -1,0 +1,284 @@
+"""Ufuncs that are not one HLO op, by name. Each gets recorded arrays, converted to the types of NumPy's loop."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from dotfuse.errors import ArgumentError
+from dotfuse.frontends.numpy.operands import cast, hlo
+from dotfuse.frontends.numpy.trace import current
+from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, S32, S64, SIGNED, U64, UNSIGNED, signed_like
+
+Formula = Callable[..., Any]
+LN2, LN10 = math.log(2), math.log(10)
+
+
+def _bits(x: Any) -> Any:
+    return x.view(signed_like(x.dtype))
+
+
+def _by_parts(function: Formula, z: Any) -> Any:
+    return hlo("complex", function(z.real), function(z.imag))
+
+
+def _either_part(test: Formula) -> Formula:
+    def formula(x: Any) -> Any:
+        if x.dtype.kind == "c":
+            return test(x.real) | test(x.imag)
+        return test(x) if x.dtype in INEXACT else np.zeros_like(x, PRED)
+
+    return formula
+
+
+def _rounding(opcode: str) -> Formula:
+    def formula(x: Any) -> Any:
+        if x.dtype.kind == "c":
+            return _by_parts(formula, x)
+        return hlo(opcode, x) if x.dtype in INEXACT else x
+
+    return formula
+
+
+def _copysign(x: Any, sign: Any) -> Any:
+    limits = np.iinfo(signed_like(x.dtype))
+    return ((_bits(x) & limits.max) | (_bits(sign) & limits.min)).view(x.dtype)
+
+
+def _trunc(x: Any) -> Any:
+    return np.where(x < 0, np.ceil(x), np.floor(x)) if x.dtype in INEXACT else x
+
+
+def _fmod(a: Any, b: Any) -> Any:
+    rest = hlo("remainder", a, b)
+    return np.where(b == 0, 0, rest) if a.dtype in INTEGERS else rest
+
+
+def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    """Python's division, which rounds down. HLO's rounds toward zero."""
+    rest = _fmod(a, b)
+    behind = (rest != 0) & ((rest < 0) != (b < 0))
+    remainder = rest if a.dtype in UNSIGNED else np.where(behind, rest + b, rest)
+    if a.dtype in INTEGERS:
+        return np.where(b == 0, 0, hlo("divide", a, b) - behind), remainder
+    nearly = (a - rest) / b - behind
+    whole = np.floor(nearly)
+    quotient = np.where(nearly == 0, np.copysign(0, a / b), np.where(nearly - whole > 0.5, whole + 1, whole))
+    return np.where(b == 0, a / b, quotient), np.where(rest == 0, np.copysign(0, b), remainder)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if exponent.dtype in SIGNED:
+        current().check(np.any(exponent < 0).node, ArgumentError, NEGATIVE_POWER)
+    return hlo("power", base, exponent)
+
+
+NEGATIVE_POWER = "integers to negative integer powers are not allowed"
+# Powers that are cheaper by other means, and no less accurate than the vector `power`.
+POWERS: dict[Any, Formula] = {
+    0: np.ones_like,
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: np.square(x * x),
+    -1: lambda x: 1 / x,
+    0.5: np.sqrt,
+}
+
+
+def _arctan(x: Any) -> Any:
+    if x.dtype.kind != "c":
+        return hlo("atan2", x, 1)
+    turned = np.arctanh(hlo("complex", -x.imag, x.real))
+    return hlo("complex", turned.imag, -turned.real)
+
+
+def _hypot(a: Any, b: Any) -> Any:
+    if a.dtype != F64:
+        a, b = cast(a, F64), cast(b, F64)
+        return np.where(np.isinf(a) | np.isinf(b), np.inf, np.sqrt(a * a + b * b))
+    return hlo("abs", hlo("complex", a, b))
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return np.where(a == b, a + LN2, np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
+
+
+def _logaddexp2(a: Any, b: Any) -> Any:
+    return np.where(a == b, a + 1, np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) / LN2)
+
+
+def _logarithm(base: int) -> Formula:
+    def formula(x: Any) -> Any:
+        if x.dtype.kind == "c":
+            return _by_parts(lambda part: part / math.log(base), np.log(x))
+        # People take the floor or the ceiling of these, so a whole power of the base must give a whole number.
+        found = np.log(cast(x, F64)) / math.log(base)
+        if x.dtype != F64:
+            return found
+        whole = np.rint(found)
+        return np.where(abs(found - whole) <= 2.3e-16 * abs(whole), whole, found)
+
+    return formula
+
+
+def _two_to(exponent: Any) -> Any:
+    return ((exponent + 1023) << 52).view(F64)
+
+
+def _ldexp(x: Any, exponent: Any) -> Any:
+    # Three factors reach every finite result. The last is as far from 1 as it can be, so only it rounds.
+    rest, factors = np.clip(cast(exponent, S64), -2200, 2200), []
+    for _ in range(3):
+        step = np.clip(rest, -1022, 1023)
+        rest, factors = rest - step, [_two_to(step), *factors]
+    return math.prod(factors, start=cast(x, F64))
+
+
+def _frexp(x: Any) -> tuple[Any, Any]:
+    x = cast(x, F64)
+    tiny, ordinary = abs(x) < 2.0**-1022, np.isfinite(x) & (x != 0)
+    bits = _bits(np.where(tiny, x * 2.0**64, x))
+    exponent = ((bits >> 52) & 0x7FF) - np.where(tiny, 1022 + 64, 1022)
+    fraction = ((bits & ~(0x7FF << 52)) | (1022 << 52)).view(F64)
+    return np.where(ordinary, fraction, x), cast(np.where(ordinary, exponent, 0), S32)
+
+
+def _nextafter(a: Any, b: Any) -> Any:
+    stepped = np.where((a < b) == (a > 0), _bits(a) + 1, _bits(a) - 1).view(a.dtype)
+    smallest = np.copysign(ml_dtypes.finfo(a.dtype).smallest_subnormal, b)
+    return np.where(np.isnan(a) | np.isnan(b), a + b, np.where(a == b, b, np.where(a == 0, smallest, stepped)))
+
+
+def _spacing(x: Any) -> Any:
+    away = np.where(x < 0, cast(-np.inf, x.dtype), np.inf)
+    return _nextafter(x, away) - x
+
+
+def _sign(x: Any) -> Any:
+    return np.where(x == 0, 0, hlo("sign", x)) if x.dtype in INEXACT else hlo("sign", x)
+
+
+def _gcd(a: Any, b: Any) -> Any:
+    unsigned = np.dtype(f"u{a.itemsize}")
+    a, b = cast(abs(a), unsigned), cast(abs(b), unsigned)
+    for _ in range(12 * a.itemsize):  # Euclid's slowest case gains 0.69 bits a step
+        a, b = np.where(b == 0, a, b), _fmod(a, b)
+    return a
+
+
+def _lcm(a: Any, b: Any) -> Any:
+    divisor = _gcd(a, b)
+    return cast(abs(a), divisor.dtype) // divisor * cast(abs(b), divisor.dtype)
+
+
+def _erfc_tail(x: Any) -> Any:
+    """erfc(x) * exp(x * x) for x >= 2, by the even part of Laplace's continued fraction."""
+    square = x * x
+    fraction = square + 60.5
+    for k in range(30, 0, -1):
+        fraction = square + (2 * k - 1.5) - k * (k - 0.5) / fraction
+    return np.where(x > 1e100, 1 / x, x / fraction) / math.sqrt(math.pi)
+
+
+def _erfc(x: Any) -> Any:
+    x = cast(x, F64)  # 1 - erf(x) loses the digits that f32 would need
+    return np.where(x < 2, 1 - hlo("erf", x), np.exp(-x * x) * _erfc_tail(x))
+
+
+def _log_ndtr(x: Any) -> Any:
+    t = cast(x, F64) * -math.sqrt(0.5)
+    beyond = _erfc(abs(t)) / 2
+    return np.where(t >= 2, np.log(_erfc_tail(t) / 2) - t * t, np.where(t > 0, np.log(beyond), np.log1p(-beyond)))
+
+
+def _logit(p: Any) -> Any:
+    return np.where(abs(p - 0.5) < 0.2, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
+
+
+def _rel_entr(x: Any, y: Any) -> Any:
+    near = (x < 2 * y) & (y < 2 * x)
+    inside = x * np.where(near, np.log1p((x - y) / y), np.log(x) - np.log(y))
+    edge = np.where(np.isnan(x) | np.isnan(y), np.nan, np.where((x == 0) & (y >= 0), 0, np.inf))
+    return np.where((x > 0) & (y > 0), inside, cast(edge, x.dtype))
+
+
+# These work on the operands' own bits, or pick one of them, so narrow floats are not widened for them.
+EXACT: dict[str, Formula] = {
+    "positive": lambda x: x,
+    "absolute": lambda x: x if x.dtype == PRED else hlo("abs", x),
+    "conjugate": lambda z: hlo("complex", z.real, -z.imag) if z.dtype.kind == "c" else z,
+    "square": lambda x: x * x,
+    "sign": _sign,
+    "signbit": lambda x: _bits(x) < 0,
+    "copysign": _copysign,
+    "nextafter": _nextafter,
+    "spacing": _spacing,
+    "isnan": _either_part(lambda x: x != x),
+    "isinf": _either_part(lambda x: abs(x) == np.inf),
+    "isfinite": lambda x: ~_either_part(lambda part: ~hlo("is-finite", part))(x),
+    "floor": _rounding("floor"),
+    "ceil": _rounding("ceil"),
+    "rint": _rounding("round-nearest-even"),
+    "trunc": _trunc,
+    "fmax": lambda a, b: np.where((a >= b) | np.isnan(b), a, b),
+    "fmin": lambda a, b: np.where((a <= b) | np.isnan(b), a, b),
+    "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "logical_not": lambda x: ~cast(x, PRED),
+    "logical_and": lambda a, b: cast(a, PRED) & cast(b, PRED),
+    "logical_or": lambda a, b: cast(a, PRED) | cast(b, PRED),
+    "logical_xor": lambda a, b: cast(a, PRED) ^ cast(b, PRED),
+    "right_shift": lambda a, b: hlo("shift-right-arithmetic" if a.dtype in SIGNED else "shift-right-logical", a, b),
+    "bitwise_count": lambda x: hlo("popcnt", abs(x)),
+    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, np.where(x < 0, 0, np.sign(x))),
+    "power": _power,
+    "arctan": _arctan,
+    "gcd": _gcd,
+    "lcm": _lcm,
+}
+WIDENED: dict[str, Formula] = {
+    "reciprocal": lambda x: np.where(abs(x) == 1, x, 0) if x.dtype in INTEGERS else 1 / x,
+    "fmod": _fmod,
+    "divmod": _divmod,
+    "floor_divide": lambda a, b: _divmod(a, b)[0],
+    "remainder": lambda a, b: _divmod(a, b)[1],
+    "modf": lambda x: (np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)),
+    "hypot": _hypot,
+    "exp2": lambda x: hlo("power", cast(2, x.dtype), x),
+    "log2": _logarithm(2),
+    "log10": _logarithm(10),
+    "logaddexp": _logaddexp,
+    "logaddexp2": _logaddexp2,
+    "ldexp": _ldexp,
+    "frexp": _frexp,
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+    # scipy.special
+    "exp10": lambda x: hlo("power", cast(10, x.dtype), x),
+    "erfc": _erfc,
+    "ndtr": lambda x: _erfc(cast(x, F64) * -math.sqrt(0.5)) / 2,
+    "log_ndtr": _log_ndtr,
+    "logit": _logit,
+    "log_expit": lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))),
+    "xlogy": lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y)),
+    "xlog1py": lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * np.log1p(y)),
+    "entr": lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))),
+    "rel_entr": _rel_entr,
+    "exprel": lambda x: np.where(x == 0, 1, np.where(x == np.inf, x, np.expm1(x) / x)),
+    "huber": lambda d, r: np.where(d < 0, np.inf, np.where(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d))),
+}
+
+
+def compare_apart(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """Comparisons that HLO lacks: complex numbers in dictionary order, and s64 with u64."""
+    if a.dtype.kind == "c":
+        clean = ~(np.isnan(a.imag) | np.isnan(b.imag))
+        return np.where(a.real == b.real, ufunc(a.imag, b.imag), ufunc(a.real, b.real) & clean)
+    negative, if_so = (a < 0, ufunc(-1, 0)) if a.dtype == S64 else (b < 0, ufunc(0, -1))
+    return np.where(negative, if_so, ufunc(cast(a, U64), cast(b, U64)))
+
+
+def complex_extreme(name: str, a: Any, b: Any) -> Any:
+    return np.where((a >= b if name == "maximum" else a <= b) | np.isnan(a), a, b)

@@ -1,0 +1,135 @@
+"""`np.zeros`, `np.asarray` and the like, which NumPy never hands over to another array type.
+
+While any thread traces, the `numpy` module has a subclass for its class, with a property for each such name. For the
+tracing thread the property gives a function that knows traced arrays. Every other thread, and NumPy's and dotfuse's own
+code, get the real function, and the module's dict is never touched.
+"""
+
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from types import FrameType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dotfuse.frontends.numpy.array import dispatch, eagerly, holds_unknown
+from dotfuse.frontends.numpy.blame import package_of
+from dotfuse.frontends.numpy.scalars import Number
+from dotfuse.frontends.numpy.trace import Trace, active
+
+CREATORS = (
+    *("zeros", "ones", "empty", "eye", "identity", "tri", "arange", "linspace", "logspace"),
+    *("zeros_like", "ones_like", "empty_like", "full_like"),
+)
+CONVERTERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "full", "take", "repeat")
+_FILLS = {"zeros": 0, "empty": 0, "ones": 1}
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# Code that uses one of these names is likely to hand its arrays to something that needs real memory.
+_NEEDS_MEMORY = frozenset(
+    {"shuffle", "random", "standard_normal", "memoryview", "readinto", "ctypes", "nditer", "frombuffer", "from_numpy"}
+)
+
+
+def _is_users(frame: FrameType, trace: Trace) -> bool:
+    """Whether arrays made in this frame should accept traced values. A plain one is right too, only slower."""
+    code = frame.f_code
+    is_own = package_of(frame) == trace.package or not code.co_filename.startswith(_INSTALLED)
+    return is_own and _NEEDS_MEMORY.isdisjoint(code.co_names)
+
+
+def _tracing(name: str, function: Callable[..., Any], for_user: bool) -> Callable[..., Any]:
+    def call(*arguments: Any, **options: Any) -> Any:
+        if holds_unknown(arguments) or holds_unknown(options.values()):
+            return dispatch(function, arguments, options)
+        if not for_user:
+            return function(*arguments, **options)
+        if name in CONVERTERS and any(type(x) is Number and type(x.value) is float and x.is_live for x in arguments):
+            return dispatch(function, arguments, options, force=True)
+        made = eagerly(vars(np)[name.replace("empty", "zeros")], arguments, options)
+        if type(made) is not np.ndarray and (kind := name.removesuffix("_like")) in _FILLS and hasattr(made, "storage"):
+            made.storage.fill = _FILLS[kind]
+        return made
+
+    return call
+
+
+class _Joiner:
+    """`np.r_` and `np.c_`."""
+
+    def __init__(self, name: str, real: Any, for_user: bool) -> None:
+        self.join: Any = np.concatenate if name == "r_" else np.column_stack
+        self.real = real
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if type(key) is tuple else (key,)
+        if not holds_unknown(parts) or isinstance(parts[0], str):
+            return eagerly(self.real.__getitem__, (key,), {})
+        parts = tuple(self.real[part] if isinstance(part, slice) else part for part in parts)
+        dtype = np.result_type(*(np.array(part) if isinstance(part, list) else part for part in parts))
+        arrays = [dispatch(np.array, (part, dtype), {"ndmin": 1}) for part in parts]
+        return self.join(arrays)
+
+
+def _property(name: str, stand_in: Callable[[str, Any, bool], Any]) -> property:
+    names = vars(np)
+
+    def get(module: ModuleType) -> Any:
+        trace = active.trace
+        if trace is None or package_of(caller := sys._getframe(1)) in ("dotfuse", "numpy"):
+            return names[name]
+        if caller.f_code.co_name == "<module>":  # a module that is being imported would keep what it is given
+            return names[name]
+        return stand_in(name, names[name], _is_users(caller, trace))
+
+    return property(get, lambda module, value: names.__setitem__(name, value), lambda module: names.__delitem__(name))
+
+
+class _NumPy(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        """Its presence stops the interpreter from reading the module's dict directly."""
+        return vars(self)["__getattr__"](name)
+
+    def __reduce__(self) -> Any:
+        return import_module, ("numpy",)
+
+
+for _name in CREATORS + CONVERTERS:
+    setattr(_NumPy, _name, _property(_name, _tracing))
+for _name in ("r_", "c_"):
+    setattr(_NumPy, _name, _property(_name, _Joiner))
+
+
+class _Tracers:
+    """The threads that are tracing."""
+
+    def __init__(self) -> None:
+        self.lock, self.count = threading.Lock(), 0
+
+    def add(self, change: int) -> None:
+        with self.lock:
+            self.count += change
+            np.__class__ = _NumPy if self.count else ModuleType  # type: ignore[attr-defined]
+
+    def after_fork(self) -> None:
+        self.lock, self.count = threading.Lock(), 0
+        self.add(active.trace is not None)
+
+
+_tracers = _Tracers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_tracers.after_fork)
+
+
+def enter(trace: Trace) -> None:
+    active.trace = trace
+    _tracers.add(1)
+
+
+def leave(trace: Trace) -> None:
+    trace.lender.stop()
+    active.trace = None
+    _tracers.add(-1)

@@ -1,0 +1,101 @@
+"""Compiled pieces of a trace, and the memory that lets a repeated trace find them again."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dotfuse import compiler
+from dotfuse.errors import DotfuseError, Source
+from dotfuse.frontends.numpy.blame import user_source
+from dotfuse.frontends.numpy.views import Order
+from dotfuse.ir.graph import Graph, Node, located
+from dotfuse.ir.layout import dense_strides
+from dotfuse.plan.options import Options
+from dotfuse.runtime.arrays import element_strides
+
+MAX_COMPILED = 256
+MAX_REMEMBERED = 100_000
+SPECIALISED_COMPILES = 8  # a function that has needed more than this has shapes that keep changing
+
+
+class Check(NamedTuple):
+    """An error to raise if the compiled code sets a flag."""
+
+    kind: type[DotfuseError]
+    cause: str
+    source: Source | None
+
+
+class Output(NamedTuple):
+    node: Node
+    order: Order | None = None
+    destination: int | None = None  # the input that it is written to
+
+
+class Segment(NamedTuple):
+    compiled: compiler.Compiled
+    checks: tuple[Check, ...]  # one for each of the last results
+
+    def checked(self, results: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        if self.checks:
+            for check, failed in zip(self.checks, results[-len(self.checks) :], strict=True):
+                if failed:
+                    raise check.kind(check.cause, check.source)
+        return results
+
+
+class Memo:
+    """What one function's traces have built.
+
+    The same op on the same nodes gives the very same node, so a repeated trace builds nothing, and its outputs are the
+    key to its compiled code.
+    """
+
+    def __init__(self, name: str, allow_excess_precision: bool) -> None:
+        self.name, self.allow_excess_precision = name, allow_excess_precision
+        self.built: dict[Any, Any] = {}
+        self.compiled: dict[Any, compiler.Compiled] = {}
+        self.compiles = 0
+        self.longest_trace = 0
+
+    def renewed(self) -> "Memo":
+        """This memo, or an empty one if it has grown too large. Traces under way keep the one that they began with."""
+        if len(self.compiled) < MAX_COMPILED and len(self.built) < MAX_REMEMBERED + 4 * self.longest_trace:
+            return self
+        fresh = Memo(self.name, self.allow_excess_precision)
+        fresh.compiles, fresh.longest_trace = self.compiles, self.longest_trace
+        return fresh
+
+    def remember(self, key: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+        with located(user_source()):
+            return self.built.setdefault(key, function(*arguments))
+
+    def compile(self, parameters: list[Node], inputs: list[np.ndarray], outputs: list[Output]) -> compiler.Compiled:
+        key = (*parameters, *[array.strides for array in inputs], *outputs)
+        compiled = self.compiled.get(key)
+        if compiled is None:
+            options = Options(
+                allow_excess_precision=self.allow_excess_precision,
+                specialise=self.compiles < SPECIALISED_COMPILES,
+                argument_strides=tuple(map(element_strides, inputs)),
+                result_strides=tuple(out.order and dense_strides(out.node.shape, out.order) for out in outputs),
+                destinations=tuple(out.destination for out in outputs),
+            )
+            graph = Graph(parameters, [out.node for out in outputs], self.name)
+            compiled = self.compiled[key] = compiler.compile_graph(graph, options)
+            self.compiles += 1
+        return compiled
+
+
+class Literals:
+    """The numbers that a function's traces have used, in order. One that changes becomes an input."""
+
+    def __init__(self) -> None:
+        self.first: dict[Any, Any] = {}
+
+    def varies(self, place: Any, value: Any) -> bool:
+        if self.first.setdefault(place, value) == value:
+            return False
+        self.first[place] = None
+        return True
