@@ -40,7 +40,7 @@ def _array_of(leaf: Any) -> np.ndarray | None:
     return as_array(leaf) if isinstance(leaf, np.ndarray | np.generic) or hasattr(kind, "__dlpack__") else None
 
 
-def _object_key(value: Any) -> Hashable:
+def _object_key(value: Any) -> Any:
     """None if it has no key. An object that is known by identity is not kept alive."""
     try:
         if type(value).__hash__ is object.__hash__ and type(value).__weakrefoffset__:

@@ -205,7 +205,7 @@ class _Pickling(threading.local):
 _pickling = _Pickling()
 
 
-class _Bound(functools.partial):  # type: ignore[type-arg]
+class _Bound(functools.partial):
     """A jitted method of one object."""
 
     def compile(self, /, *arguments: Any, **options: Any) -> Executable:

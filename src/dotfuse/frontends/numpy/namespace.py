@@ -112,7 +112,7 @@ class _Tracers:
     def add(self, change: int) -> None:
         with self.lock:
             self.count += change
-            np.__class__ = _NumPy if self.count else ModuleType  # type: ignore[attr-defined]
+            np.__class__ = _NumPy if self.count else ModuleType
 
     def after_fork(self) -> None:
         self.lock, self.count = threading.Lock(), 0

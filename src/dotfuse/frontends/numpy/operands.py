@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from dotfuse.errors import DotfuseError
 from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import FUNCTIONS, Proxy, Traced, dispatch, holds_unknown, replace_proxies, traced
@@ -182,6 +183,11 @@ def record(function: Callable[..., Any], *arguments: Any) -> Any:
     """Record a pure function of nodes and hashable values. It gives a node, or a list of them."""
     found = emit(function, *[x.node if type(x) is Traced else x for x in arguments])
     return traced(found) if isinstance(found, Node) else [traced(node) for node in found]
+
+
+def fail_if(condition: Any, kind: type[DotfuseError], cause: str) -> None:
+    """Make the call raise an error if a traced scalar turns out to be true."""
+    current().check(condition.node, kind, cause)
 
 
 def as_ndarray(x: Traced) -> Traced:

@@ -1,7 +1,7 @@
 """Tuples, lists and dicts of values, taken apart and put together again."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +37,7 @@ def assemble(kind: Any, keys: Any, items: list[Any]) -> Any:
     return kind(items) if kind is tuple or kind is list else kind._make(items)
 
 
-def value_key(value: Any) -> Hashable:
+def value_key(value: Any) -> Any:
     """A key that tells 1, 1.0 and True apart, and the two zeros."""
     if isinstance(value, tuple | frozenset):
         return type(value), tuple(map(value_key, value))

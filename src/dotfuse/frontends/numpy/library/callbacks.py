@@ -60,7 +60,8 @@ def _svd_shapes(m: int, n: int, full_matrices: bool = True, compute_uv: bool = T
 
 def _qr_shapes(m: int, n: int, mode: str = "reduced") -> list[Shape]:
     k = min(m, n)
-    return {"complete": [(m, m), (m, n)], "r": [(k, n)], "raw": [(n, m), (k,)]}.get(mode, [(m, k), (k, n)])
+    shapes: dict[str, list[Shape]] = {"complete": [(m, m), (m, n)], "r": [(k, n)], "raw": [(n, m), (k,)]}
+    return shapes.get(mode, [(m, k), (k, n)])
 
 
 # For each function of one stack of m x n matrices: whether they must be square, its options, and its results' shapes.

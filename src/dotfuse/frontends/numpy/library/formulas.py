@@ -8,8 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from dotfuse.errors import ArgumentError
-from dotfuse.frontends.numpy.operands import cast, hlo
-from dotfuse.frontends.numpy.trace import current
+from dotfuse.frontends.numpy.operands import cast, fail_if, hlo
 from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, S32, S64, SIGNED, U64, UNSIGNED, signed_like
 
 Formula = Callable[..., Any]
@@ -71,7 +70,7 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
 
 def _power(base: Any, exponent: Any) -> Any:
     if exponent.dtype in SIGNED:
-        current().check(np.any(exponent < 0).node, ArgumentError, NEGATIVE_POWER)
+        fail_if(np.any(exponent < 0), ArgumentError, NEGATIVE_POWER)
     return hlo("power", base, exponent)
 
 
@@ -130,7 +129,8 @@ def _two_to(exponent: Any) -> Any:
 
 def _ldexp(x: Any, exponent: Any) -> Any:
     # Three factors reach every finite result. The last is as far from 1 as it can be, so only it rounds.
-    rest, factors = np.clip(cast(exponent, S64), -2200, 2200), []
+    rest = np.clip(cast(exponent, S64), -2200, 2200)
+    factors: list[Any] = []
     for _ in range(3):
         step = np.clip(rest, -1022, 1023)
         rest, factors = rest - step, [_two_to(step), *factors]

@@ -19,6 +19,7 @@ from dotfuse.frontends.numpy.operands import (
     cast,
     check_cast,
     common_shape,
+    fail_if,
     fitted,
     implements,
     into,
@@ -118,14 +119,14 @@ def in_range(index: Any, size: int, axis: int) -> Any:
     index = index.astype(S64, copy=False)
     outside = np.any((index < -size) | (index >= size))
     if type(outside) is Traced and (size or not index.size):
-        current().check(outside.node, OutOfRangeError, cause)
+        fail_if(outside, OutOfRangeError, cause)
     elif type(outside) is Traced or outside:
         raise blame.index_error(cause)
     return unknown(np.where(index < 0, index + size, index))
 
 
 def _coordinates(key: _Key) -> tuple[tuple[int, ...], list[Any]]:
-    found = {}
+    found: dict[int, Any] = {}
     for array, dim in zip(key.arrays, key.dims, strict=True):
         if _is_mask(array) and type(array) is Traced:
             raise blame.unsupported("a traced mask beside other index arrays", "Combine them into one mask.")
@@ -203,7 +204,7 @@ class _Picked(Storage):
         return emit(gather, self.parent.node, self.dims, 0, *(index.node for index in self.indices))
 
     @property
-    def array(self) -> np.ndarray:  # type: ignore[override]
+    def array(self) -> np.ndarray:
         fixed = dict(zip(self.dims, (int(index.plain()) for index in self.indices), strict=True))
         return self.parent.plain()[*(fixed.get(dim, slice(None)) for dim in range(self.parent.ndim)), ...]
 
@@ -243,7 +244,7 @@ def _assign_masked(target: Selection, value: Any) -> None:
     count = value.shape[axis]
     if count != 1:
         cause = f"cannot assign {count} values through a mask that picks another number of elements"
-        current().check((np.count_nonzero(mask) != count).node, ShapeError, cause)  # type: ignore[attr-defined]
+        fail_if(np.count_nonzero(mask) != count, ShapeError, cause)
     if count:
         numbers = (np.cumsum(mask) - 1).reshape(mask.shape[dims.start : dims.stop])
         assign(values, record(gather, value, (axis,), axis, numbers), mask)
@@ -346,15 +347,15 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     options = [operand(choice) for choice in choices]
     a = unknown(_by_mode(a, len(options), mode))
     if mode == "raise":
-        current().check(np.any((a < 0) | (a >= len(options))).node, ShapeError, "choose: an entry names no choice")  # type: ignore[attr-defined]
+        fail_if(np.any((a < 0) | (a >= len(options))), ShapeError, "choose: an entry names no choice")
     return into(out, np.select([a == number for number in range(len(options))], options, options[0])[()])
 
 
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
     sizes, rest, found = list(np.atleast_1d(shape).tolist()), cast(indices, S64), []
-    outside: Any = np.any((rest < 0) | (rest >= math.prod(sizes)))
-    current().check(outside.node, ShapeError, f"an index is out of range for shape {tuple(sizes)}")
+    outside = np.any((rest < 0) | (rest >= math.prod(sizes)))
+    fail_if(outside, ShapeError, f"an index is out of range for shape {tuple(sizes)}")
     for size in sizes if order == "F" else reversed(sizes):
         rest, coordinate = divmod(rest, size)
         found.append(coordinate)

@@ -7,8 +7,7 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Proxy, Traced, traced
-from dotfuse.frontends.numpy.operands import operand
-from dotfuse.frontends.numpy.trace import current
+from dotfuse.frontends.numpy.operands import fail_if, operand
 from dotfuse.ir.build import identity
 
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min, np.amax, np.amin}
@@ -66,7 +65,7 @@ class Selection(Proxy):
         axis = None if axis is None else tuple(self.dims)
         if function in (np.max, np.min, np.amax, np.amin) and "initial" not in options:
             cause = f"the {function.__name__} of an empty selection is not defined"
-            current().check((~np.any(self.mask)).node, blame.ShapeError, cause)  # type: ignore[attr-defined]
+            fail_if(~np.any(self.mask), blame.ShapeError, cause)
             largest = function in (np.max, np.amax)
             options["initial"] = identity("maximum" if largest else "minimum", self.dtype)[()]
         return function(self.values, axis, where=self.mask, **options)

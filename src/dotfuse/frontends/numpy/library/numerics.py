@@ -63,7 +63,7 @@ def _clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **options: Any
 ) -> Any:
     x = unknown(a)
-    bounds = {np.maximum: min if a_min is None else a_min, np.minimum: max if a_max is None else a_max}
+    bounds: dict[Any, Any] = {np.maximum: min if a_min is None else a_min, np.minimum: max if a_max is None else a_max}
     if x.dtype in INTEGERS:  # a Python integer beyond the type's range is no bound at all
         limits = np.iinfo(x.dtype)
         for ufunc, limit in ((np.maximum, limits.min), (np.minimum, limits.max)):

@@ -83,8 +83,8 @@ def _matmul(a: Node, b: Node, dtype: DType) -> Node:
             raise _mismatch(a, b, f"batch sizes {sizes[label]} and {size} differ")
         sizes[label] = sizes.get(label, 1) if size == 1 else size
     wanted = [label for label in (*range(2 - max(a.rank, b.rank), 0), "row", "column") if label in sizes]
-    terms = (_without_stretched(term, sizes) for term in ((a, a_labels), (b, b_labels)))
-    return _arranged(_contract(*terms, wanted, dtype), wanted)  # type: ignore[call-arg]
+    left, right = (_without_stretched(term, sizes) for term in ((a, a_labels), (b, b_labels)))
+    return _arranged(_contract(left, right, wanted, dtype), wanted)
 
 
 def _matmul_loop(a: Any, b: Any, loop: Sequence[DType]) -> Any:
@@ -217,7 +217,7 @@ def _summed(term: Term, needed: set[Hashable], dtype: DType) -> Term:
     return build.reduce_with("add", convert(x, dtype), dims), [label for label in labels if label in needed]
 
 
-def _path(terms: list[Term], wanted: list[Hashable]) -> list[tuple[int, ...]]:
+def _path(terms: list[Term], wanted: list[Hashable]) -> Sequence[tuple[int, ...]]:
     """Which terms to contract at each step, for the least work."""
     if len(terms) < 3:
         return [(0, 1)][: len(terms) - 1]

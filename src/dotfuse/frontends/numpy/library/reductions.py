@@ -15,6 +15,7 @@ from dotfuse.frontends.numpy.operands import (
     axes_of,
     cast,
     common_shape,
+    fail_if,
     implements,
     into,
     lift,
@@ -24,7 +25,7 @@ from dotfuse.frontends.numpy.operands import (
     unknown,
     wide,
 )
-from dotfuse.frontends.numpy.trace import current, emit
+from dotfuse.frontends.numpy.trace import emit
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, F64, INEXACT, PRED, S64, DType, real_part
@@ -33,7 +34,7 @@ MONOIDS = {name: name for name in ("add", "multiply", "maximum", "minimum")} | {
     f"{family}_{name}": name for family in ("logical", "bitwise") for name in ("and", "or", "xor")
 }
 MAX_UNROLLED = 1024
-_UNSET: Any = np._NoValue  # type: ignore[attr-defined]
+_UNSET: Any = np._NoValue
 
 
 def _reduce(monoid: str, x: Node, axes: tuple[int, ...], keepdims: bool, dtype: DType) -> Node:
@@ -123,7 +124,7 @@ def reduce(
                 _mask(where, x), values, cast(initial if ufunc.identity is None else ufunc.identity, dtype)
             )
         kept = cast(_reduce_otherwise(ufunc, values, axes), dtype)
-        node = (kept if keepdims else np.squeeze(kept, axes)).node  # type: ignore[union-attr]
+        node = (kept if keepdims else np.squeeze(kept, axes)).node
     result = traced(node, _kept_order(x, axes, node.shape))
     return into(out, ufunc(cast(initial, dtype), result) if has_initial else result)
 
@@ -220,8 +221,8 @@ def _spread(
     x = cast(a, np.result_type(wide(a.dtype), wide(result)))
     centred = x - (_mean(x, axes, keepdims=True, where=where) if mean is None else mean)
     total = reduce(np.add, squared_magnitude(centred), axes, keepdims=keepdims, where=where)
-    freedom = _count(x, axes, keepdims, where) - (ddof if correction is None else correction)
-    freedom = np.where(freedom > 0, freedom, undefined) if type(freedom) is Traced else max(freedom, 0)
+    freedom: Any = _count(x, axes, keepdims, where) - (ddof if correction is None else correction)
+    freedom = max(freedom, 0) if where is True else np.where(freedom > 0, freedom, undefined)
     variance = _divided(total, freedom, wide(result))
     return into(out, cast(np.sqrt(variance) if root else variance, result))
 
@@ -245,8 +246,8 @@ def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, kee
 
 def _position_past_nan(ufunc: np.ufunc, a: Any, axis: Any = None, *more: Any, **options: Any) -> Any:
     if a.dtype in INEXACT:
-        nothing: Any = np.any(np.all(a != a, axis))
-        current().check(nothing.node, ShapeError, "a slice holds nothing but NaN")
+        nothing = np.any(np.all(a != a, axis))
+        fail_if(nothing, ShapeError, "a slice holds nothing but NaN")
         a = np.where(a != a, -np.inf if ufunc is np.maximum else np.inf, a)
     return _position(ufunc, a, axis, *more, **options)
 
@@ -277,7 +278,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fal
             weights = weights.transpose(np.argsort(axes)).reshape(shape)
         dtype = np.result_type(a.dtype, weights.dtype, *([] if a.dtype in INEXACT else [F64]))
         scale = reduce(np.add, weights, axes, dtype, keepdims=keepdims)
-        current().check(np.any(scale == 0).node, blame.DivisionError, "the weights sum to zero")  # type: ignore[attr-defined]
+        fail_if(np.any(scale == 0), blame.DivisionError, "the weights sum to zero")
         mean = reduce(np.add, np.multiply(a, weights, dtype=dtype), axes, keepdims=keepdims) / scale
     return (mean, np.full_like(mean, scale)[()]) if returned else mean
 

@@ -41,6 +41,7 @@ def _view_function(function: Callable[..., Any], *arguments: Any, **options: Any
     )
 
 
+_function: Any
 _KEEP_SCALARS = (np.transpose, np.squeeze, np.flip)
 for _function in (
     *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.linalg.matrix_transpose),
@@ -68,7 +69,7 @@ def _broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[Any, ...]:
     return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
 
 
-def _like(x: Traced, result: Traced) -> Traced:
+def _like(x: Traced, result: Any) -> Traced:
     return traced(result.node) if x.is_scalar else result
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dotfuse.frontends.numpy import blame
-from dotfuse.frontends.numpy.array import FUNCTIONS, Proxy, Traced, eagerly, holds_unknown, traced
+from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, eagerly, holds_unknown, traced
 from dotfuse.frontends.numpy.library import formulas
 from dotfuse.frontends.numpy.library.callbacks import call_back
 from dotfuse.frontends.numpy.library.masks import Selection, map_selections
@@ -186,7 +186,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 
 @implements("reduceat")
 def _reduceat(ufunc: np.ufunc, x: Any, indices: Any, axis: int = 0, **options: Any) -> Any:
-    starts = indices.tolist() if isinstance(indices, Proxy) else np.asarray(indices).tolist()
+    starts = np.asarray(indices).tolist()
     x, out = np.moveaxis(x, axis, 0), options.pop("out", (None,))[0]
     if not all(0 <= start < len(x) for start in starts):
         raise blame.index_error(f"reduceat: an index is out of range for size {len(x)}")
