@@ -178,13 +178,13 @@ class _ContractionKernel:
             b.store(tile + i * width, b.concatenate(line))
             for j, index in enumerate(point.values() if len(point) > 1 else ()):
                 b.store(indices + (i * len(point) + j), b.index(index))
-        with b.loop(0, count) as i:
+        with b.loop(0, count) as number:
             rank = len(self.row_axes)
             point = {
-                axis: b.load(indices + (i * rank + j)) if rank > 1 else rows[0][axis] + i
+                axis: b.load(indices + (number * rank + j)) if rank > 1 else rows[0][axis] + number
                 for j, axis in enumerate(self.row_axes)
             }
-            self.nest.finish({**corner, **point}, spread, [b.load(tile + i * width, width)])
+            self.nest.finish({**corner, **point}, spread, [b.load(tile + number * width, width)])
 
 
 def _multiply_add(b: Builder, mac: Mac | None, x: Value, y: Value, total: Value) -> Value:

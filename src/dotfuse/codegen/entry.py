@@ -18,6 +18,11 @@ class Entry:
     def address(self, number: int, dtype: DType) -> Pointer:
         return self.b.load_pointer(self._addresses, number, dtype, fixed=True)
 
+    def distance(self, number: int) -> Value:
+        """The bytes to one address from the next."""
+        words = self._addresses.to(S64) + number
+        return self.b.load(words, fixed=True) - self.b.load(words + 1, fixed=True)
+
     def number(self, number: Number) -> Index:
         if isinstance(number, Slot):
             return self.b.load(self._parameters.to(S64) + number.place, fixed=True)

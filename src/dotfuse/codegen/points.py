@@ -51,7 +51,7 @@ def coordinates(flat: Index, sizes: Sequence[Index]) -> list[Index]:
 
 class Evaluator:
     def __init__(self, entry: Entry, body: Body) -> None:
-        self.b, self.body = entry.b, body
+        self.b, self.entry, self.body = entry.b, entry, body
         self.sizes = [entry.number(size) for size in body.sizes]
         self.strides = [[entry.number(stride) for stride in operand.strides] for operand in body.operands]
         self.offsets = [entry.number(operand.offset) for operand in body.operands]
@@ -85,7 +85,10 @@ class Evaluator:
 
     def _position(self, term: Term, point: Point, spread: Spread) -> Value:
         strides = self.strides[term.detail]
-        first = self.b.index(sum(_offsets(strides, point), self.offsets[term.detail])).cast(term.dtype)
+        start, address = self.offsets[term.detail], self.body.operands[term.detail].address
+        if address is not None:
+            start = self.entry.distance(address) + start
+        first = self.b.index(sum(_offsets(strides, point), start)).cast(term.dtype)
         if all(is_zero(strides[axis]) for axis in spread.axes):
             return first
         return first + spread.offsets(self.b, strides).cast(term.dtype)

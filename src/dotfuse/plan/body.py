@@ -14,7 +14,9 @@ NEAR = 8
 
 class Operand(NamedTuple):
     dtype: DType
-    address: int | None  # its place among the kernel's addresses, or None if only its position is used
+    # Its place among the kernel's addresses. A position has none, unless it drifts: a chain moves only addresses,
+    # so it then has two, and the distance between them is added to it.
+    address: int | None
     offset: Number
     strides: tuple[Number, ...]
     written: bool
@@ -42,7 +44,9 @@ def body_of(nest: Nest, parameters: Parameters, lanes: Collection[int], fixed: C
             ]
         )
         if buffer is None:
-            operands.append(Operand(dtype, None, parameters.stride(offset), steps, False))
+            drifts = number in nest.drifting
+            operands.append(Operand(dtype, addresses if drifts else None, parameters.stride(offset), steps, False))
+            addresses += 2 * drifts
         else:
             operands.append(Operand(dtype, addresses, 0, steps, number in written))
             addresses += 1
@@ -51,7 +55,7 @@ def body_of(nest: Nest, parameters: Parameters, lanes: Collection[int], fixed: C
 
 
 class Kernel(NamedTuple):
-    """A nest with all of its choices made. Its addresses are those of the nest's accesses that have buffers."""
+    """A nest with all of its choices made."""
 
     spec: tuple
     parameters: tuple[int, ...]

@@ -182,7 +182,7 @@ def _grid(members: Sequence[Nest], dims: list[Dim], work: float, machine: Machin
         return total
 
     # Rows of a product are not cut finer than repays its panels, unless threads would be idle.
-    most, tiles = 1, MANY_TILES if panel_bytes(len(dims), 1) > _panel_room(machine) else MIN_TILES
+    most, tiles = 1.0, MANY_TILES if panel_bytes(len(dims), 1) > _panel_room(machine) else MIN_TILES
     for dim, granule in zip(dims, granules, strict=True):
         most *= dim.size
         if heights := [

@@ -102,6 +102,7 @@ class Nest:
     fold: Reduction | Product | None = None
     serial: bool = False  # stores may collide, so points run in order
     tiling: Tiling | None = None  # with no fold, the nest only packs panels
+    drifting: frozenset[int] = frozenset()  # the positions that move from one block of a chain to the next
 
     def axes(self, roles: str) -> list[int]:
         return [axis for axis, role in enumerate(self.roles) if role in roles]
@@ -166,7 +167,9 @@ class Nest:
         axes: list[Axis] = []
         for number in range(len(self.sizes)) if order is None else order:
             axis = self.axis(number)
-            if axis.size == 1 and axis.role != COLUMN:
+            # Tiles need a column and a sum, however short.
+            kept = axis.role == COLUMN or (self.tiling and axis.role == SUMMED and self.extent(SUMMED) == 1)
+            if axis.size == 1 and not kept:
                 continue
             if axes and axes[-1].role == axis.role:
                 outer = axes[-1].source

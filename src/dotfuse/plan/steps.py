@@ -63,13 +63,15 @@ class Stepper:
         return Operand(address, array.type, array.layout.strides)
 
     def _launch(self, nest: Nest, kernel: Kernel, info: KernelInfo, steps: Sequence[tuple[int, ...]] = ()) -> Launch:
-        addresses = tuple(
-            self._address(access.buffer, access.offset * access.dtype.itemsize, steps[number] if steps else ())
-            for number, access in enumerate(nest.accesses)
-            if access.buffer
-        )
+        addresses = []
+        for number, (buffer, dtype, offset, _) in enumerate(nest.accesses):
+            if buffer:
+                addresses.append(self._address(buffer, offset * dtype.itemsize, steps[number] if steps else ()))
+            elif number in nest.drifting:
+                moves = tuple(step // dtype.itemsize for step in steps[number])
+                addresses += [Address(Space.ARENA, 0, 0, moves), Address(Space.ARENA, 0, 0)]
         info = replace(info, plan=kernel.summary)
-        return Launch(kernel.spec, addresses, kernel.parameters, kernel.tasks, kernel.scratch_bytes, info)
+        return Launch(kernel.spec, tuple(addresses), kernel.parameters, kernel.tasks, kernel.scratch_bytes, info)
 
     def _info(self, nest: Nest, blocks: float = 1) -> KernelInfo:
         points = math.prod(nest.sizes)
@@ -93,6 +95,10 @@ class Stepper:
         launches: dict[int, list[Launch]] = {chain.block: [], chain.sizes[-1] - (grid[-1] - 1) * chain.block: []}
         for nest in chain.nests:
             steps = [_grid_steps(access, nest.sizes[:rank]) for access in nest.accesses]
+            drifting = (
+                number for number, access in enumerate(nest.accesses) if not access.buffer and any(steps[number])
+            )
+            nest = replace(nest, drifting=frozenset(drifting))
             info = self._info(nest, math.prod(chain.sizes) / chain.block)
             # The block's axis goes back to its place among those of its role.
             order = sorted(
@@ -107,13 +113,13 @@ class Stepper:
     def _whole(self, item: Whole) -> Step:
         node = item.node
         inputs, outputs = (tuple(map(self._operand, arrays)) for arrays in (item.inputs, item.outputs))
-        links = {"reads": tuple(map(id, item.reads)), "writes": tuple(map(id, item.writes))}
+        reads, writes = tuple(map(id, item.reads)), tuple(map(id, item.writes))
         if node.op == "callback":
             sources, plan = (node.source,) if node.source else (), f"calls {node.attrs['name']} in Python"
             info = KernelInfo("callback", (node.origin,), node.types, sources, "it is not compiled", plan)
-            return Callback(node.attrs["function"], inputs, outputs, replace(info, **links))
+            return Callback(node.attrs["function"], inputs, outputs, replace(info, reads=reads, writes=writes))
         launch = _WHOLE_PLANNERS[node.op](node, inputs, outputs, self.machine)
-        return replace(launch, info=replace(launch.info, **links))
+        return replace(launch, info=replace(launch.info, reads=reads, writes=writes))
 
 
 def _grid_steps(access: Access, block: Sequence[int]) -> tuple[int, ...]:
