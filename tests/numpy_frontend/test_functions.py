@@ -67,6 +67,7 @@ x[i], x[:, i], x[i, i], x[i[:, None], i], t[1, :, i], t[:, i, 2], t[..., None, i
 x[np.arange(5), x.argmax(1)], x[np.array([True, False, True, True, False])], x[k.argmax(0)[0], 2], x[True]
 x[m].sum(), x[m].mean(), (x[m] * y[m]).max(), x[v[:5] > 0].mean(axis=0), np.std(x[m])
 np.take(x, i), x.take(i * 9, 1, mode="wrap"), np.take(v, i, mode="clip"), np.take_along_axis(x, y.argsort(1), 1)
+np.bincount(i % 4, minlength=5), np.bincount(i % 4, v[1:], 4)
 np.take(np.arange(9.0), i), np.eye(6)[i], np.choose(m * 1, [x, 3]), np.unravel_index(t.argmax(), t.shape)
 np.concatenate([x, y, k]), np.concatenate([x, v], None), np.stack([x, y], -1), np.hstack([v, 1]), np.vstack([x, v])
 np.dstack([x, y]), np.column_stack([v, w]), np.block([[s, s], [s, np.eye(4)]]), np.append(v, x), np.c_[w, v]
@@ -114,7 +115,7 @@ r = (y + 1); q = r.reshape(-1); q[0] = 5; q = r.T.reshape(-1); q[1] = 6
 r = x.copy(); q = r[1:4, 2:]; q[q > 0] = -1; q -= 1
 x[m] = 0; y[m] += 1; n[np.isnan(n)] = np.nanmean(n); k[m] = 2.7
 x[m] = np.sqrt(abs(y[m])) * x[m]; t[:, m] = 1; y[v[:5] > 0] = v; t[0, :, v > 0] = 3
-x[m] = np.arange(m_count)
+x[m] = np.arange(m_count); y[np.where(m)] = 1; v[np.nonzero(v > 0)[0]] *= 2; r = x + 1; r.shape = -1, 5
 x[i[:3]] = v; y[i[:3], i[:3]] += 1; t[1, :, [0, 2]] = x[:, :2].T; k[[0, 1]] = k[[1, 0]]
 v[i] = np.arange(6); x[i[0]][2] = 1; r = y[i[1]]; y *= 2; r += 1; t[i[2]] += 1
 np.add.at(v, i, 1); np.maximum.at(x, (i, i), v[:6]); np.subtract.at(y, i, v); np.negative.at(k, 0)

@@ -141,22 +141,28 @@ def _is_subscripting(frame: FrameType) -> bool:
 _NB_SUBSCR = 26  # from Python 3.14, a subscript is a binary operator
 _BRANCH_HINT = "Choose with np.where(condition, a, b), or pass what decides it as a Python number or a static argument."
 _NUMBER_HINT = "Keep it as an array (np.exp for math.exp, x.astype(t) for t(x)), and convert it after the call."
-_ARRAY_HINT = (
-    "Write np.asarray(x) or np.array([...]) through the module, and call other libraries outside the function."
-)
+_ARRAY_HINT = "Write x.astype(t) for t(x), np.asarray through its module, and other libraries' calls outside jit."
 
 
 class Traced(Proxy):
     """An ndarray, or a NumPy scalar, whose operations are recorded. `methods` gives it the rest of their interface."""
 
-    __slots__ = ("dtype", "is_scalar", "shape", "storage", "window")
+    __slots__ = ("_dtype", "_shape", "is_scalar", "storage", "window")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(
         self, storage: Storage, dtype: DType, shape: Shape, view: View | None = None, is_scalar: bool = False
     ) -> None:
-        self.storage, self.dtype, self.shape, self.is_scalar = storage, dtype, shape, is_scalar
+        self.storage, self._dtype, self._shape, self.is_scalar = storage, dtype, shape, is_scalar
         self.window = view  # None for the whole of the storage
+
+    def _become(self, view: Any) -> None:
+        if view.storage is not self.storage:
+            raise blame.shape_error(f"{blame.describe(self)} cannot take the shape {view.shape} in place")
+        self._dtype, self._shape, self.window = view.dtype, view.shape, view.window
+
+    shape: Any = property(operator.attrgetter("_shape"), lambda self, shape: self._become(self.reshape(shape)))
+    dtype: Any = property(operator.attrgetter("_dtype"), lambda self, dtype: self._become(self.view(dtype)))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

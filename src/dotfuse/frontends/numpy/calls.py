@@ -227,12 +227,12 @@ def trace_call(function: Callable[..., Any], trace: Trace, call: Call) -> tuple[
     made: list[Substitute] = []
     trace.lender.entry = sys._getframe()
     samples = [] if trace.static else _exposed_arguments(call)
-    size_before = len(trace.built)
+    size_before = trace.memo.load
     try:
         namespace.enter(trace)
         try:
             result = _run_function(function, trace, call, made)
-            trace.memo.longest_trace = max(trace.memo.longest_trace, len(trace.built) - size_before)
+            trace.memo.longest_trace = max(trace.memo.longest_trace, trace.memo.load - size_before)
             is_repeatable = trace.static and not trace.interrupted and not any(item.has_changed for item in made)
             if is_repeatable and (replay := _replay(trace, call, result)):
                 return None, replay

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, overload
+from weakref import ref
 
 from dotfuse.errors import ArgumentError, DTypeError, ShapeError
 from dotfuse.frontends.executable import Executable
@@ -65,7 +66,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._settings = function, settings
         self._memo = Memo(getattr(function, "__name__", "main").strip("<>"), settings.allow_excess_precision)
-        self._signatures: dict[Hashable, _Signature] = {}
+        self._signatures: dict[Any, _Signature] = {}
         self._nested: dict[Hashable, Dispatcher] = {}  # by structure; these take the leaves
         self._expected: tuple[Any, list[str]] | None = None  # the only arguments that it takes, in an Executable
         self._dispatcher = Dispatcher(self._on_miss)
@@ -103,6 +104,8 @@ class Jitted:
         signature = self._signatures.get(call.key)
         if signature is not None and (signature.watches is None or purity.still_hold(signature.watches)):
             return signature
+        for key in [key for key in list(self._signatures) if any(type(k) is ref and k() is None for k in key)]:
+            self._signatures.pop(key, None)  # an argument has gone, such as a constant that was built in
         fresh = _Signature()
         if signature is not None:
             fresh.proofs, fresh.literals = signature.proofs + 1, signature.literals

@@ -15,7 +15,8 @@ from dotfuse.plan.options import Options
 from dotfuse.runtime.arrays import element_strides
 
 MAX_COMPILED = 256
-MAX_REMEMBERED = 100_000
+MAX_REMEMBERED = 100_000  # ops
+_BYTES_PER_OP = 2048  # so that large constants count for what they hold
 SPECIALISED_COMPILES = 8  # a function that has needed more than this has shapes that keep changing
 
 
@@ -57,19 +58,22 @@ class Memo:
         self.built: dict[Any, Any] = {}
         self.compiled: dict[Any, compiler.Compiled] = {}
         self.compiles = 0
+        self.load = 0
         self.longest_trace = 0
 
     def renewed(self) -> "Memo":
         """This memo, or an empty one if it has grown too large. Traces under way keep the one that they began with."""
-        if len(self.compiled) < MAX_COMPILED and len(self.built) < MAX_REMEMBERED + 4 * self.longest_trace:
+        if len(self.compiled) < MAX_COMPILED and self.load < MAX_REMEMBERED + 4 * self.longest_trace:
             return self
         fresh = Memo(self.name, self.allow_excess_precision)
         fresh.compiles, fresh.longest_trace = self.compiles, self.longest_trace
         return fresh
 
-    def remember(self, key: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    def remember(self, key: Any, function: Callable[..., Any], *arguments: Any, nbytes: int = 0) -> Any:
         with located(user_source()):
-            return self.built.setdefault(key, function(*arguments))
+            made = function(*arguments)
+        self.load += 1 + nbytes // _BYTES_PER_OP
+        return self.built.setdefault(key, made)
 
     def compile(self, parameters: list[Node], inputs: list[np.ndarray], outputs: list[Output]) -> compiler.Compiled:
         key = (*parameters, *[array.strides for array in inputs], *outputs)

@@ -157,7 +157,8 @@ class Trace:
     def immutable(self, value: Any) -> Node:
         """The nodes of an object with `as_graph`."""
         key = ("as_graph", id(value))
-        return (self.built.get(key) or self.memo.remember(key, lambda: (value.as_graph(), value)))[0]
+        nbytes = getattr(value, "nbytes", 0)
+        return (self.built.get(key) or self.memo.remember(key, lambda: (value.as_graph(), value), nbytes=nbytes))[0]
 
     def capture(self, array: np.ndarray) -> Node:
         """The value that a plain array has now."""
@@ -170,14 +171,14 @@ class Trace:
             key = None
         if key is not None:
             key = (_constant, key, array.dtype, array.shape)
-            return self.built.get(key) or self.memo.remember(key, _constant, as_array(array))
+            return self.built.get(key) or self.memo.remember(key, _constant, as_array(array), nbytes=array.nbytes)
         if self.written and any(a.dirty and np.may_share_memory(a.array, array) for a in self.arguments):
             self.flush()
         capture, node = self.captured.get(id(array), (None, None))
         if capture is None or node is None or not capture.is_current():
             capture = self.lender.capture(as_array(array))
             node = (
-                self.memo.remember(object(), _constant, capture.value)
+                self.memo.remember(object(), _constant, capture.value, nbytes=array.nbytes)
                 if self.static
                 else self._input(capture.value, capture)
             )

@@ -11,7 +11,7 @@ from dotfuse.errors import OutOfRangeError, ShapeError
 from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import Proxy, Traced, holds_unknown, replace_proxies, traced
-from dotfuse.frontends.numpy.library.masks import Selection, select
+from dotfuse.frontends.numpy.library.masks import Nonzero, Selection, select
 from dotfuse.frontends.numpy.library.shapes import viewed
 from dotfuse.frontends.numpy.operands import (
     as_ndarray,
@@ -49,6 +49,8 @@ def _normal(part: Any) -> Any:
     """One part of a key: None, Ellipsis, an int, a slice as a tuple, or a plain or traced array."""
     if part is None or part is ... or type(part) is int:
         return part
+    if type(part) is Nonzero:
+        return part.mask
     if type(part) is slice:
         return tuple(
             [bound if bound is None else operator.index(bound) for bound in (part.start, part.stop, part.step)]
@@ -362,10 +364,14 @@ def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...
     return tuple(found if order == "F" else reversed(found))
 
 
-@implements(np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.extract, np.trim_zeros)
-def sized_by_values(*arguments: Any, **options: Any) -> Any:
-    raise blame.TracingError(
-        "the shape of this result depends on values, which are not known while the function is traced",
-        blame.user_source(),
-        "Keep the shape with np.where(mask, x, 0), or call it outside the jitted function.",
-    )
+@implements(np.bincount)
+def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+    if not minlength:
+        raise blame.unsupported("numpy.bincount without minlength", "Give minlength=, the length of the result.")
+    x = unknown(x)
+    if x.ndim != 1 or (weights is not None and np.shape(weights) != x.shape):
+        raise blame.shape_error(f"bincount needs a vector and one weight for each element, not {blame.describe(x)}")
+    fail_if(np.any((x < 0) | (x >= minlength)), ShapeError, "bincount: inside jit, values must be in range(minlength)")
+    counts = np.zeros_like(x, S64 if weights is None else float, shape=minlength)
+    _at(np.add, counts, x, 1 if weights is None else weights)
+    return counts

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.errors import Source
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Proxy, Traced, traced
-from dotfuse.frontends.numpy.operands import fail_if, operand
+from dotfuse.frontends.numpy.operands import cast, fail_if, implements, operand
 from dotfuse.ir.build import identity
+from dotfuse.ir.types import PRED
 
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min, np.amax, np.amin}
 
@@ -27,11 +29,7 @@ class Selection(Proxy):
         return True
 
     def plain(self, *ignored: Any, **options: Any) -> Any:
-        raise blame.TracingError(
-            f"the length of a masked selection from {blame.describe(self.values)} depends on values",
-            self.source,
-            "Keep the shape with np.where(mask, x, 0), reduce the selection, or assign it through the same mask.",
-        )
+        raise _sized_by_values(f"the length of a masked selection from {blame.describe(self.values)}", self.source)
 
     __array__ = __len__ = __bool__ = __getitem__ = __iter__ = plain
 
@@ -80,6 +78,47 @@ class Selection(Proxy):
         elif type(x := operand(other)) is not Traced or x.ndim <= self.values.ndim - self.dims.stop:
             return x
         self.plain()
+
+
+class Nonzero(Proxy):
+    """`np.nonzero(mask)`, which is good only as an index, where it means what the mask does."""
+
+    __slots__ = ("mask", "source")
+
+    def __init__(self, mask: Any) -> None:
+        self.mask, self.source = traced(cast(mask, PRED).node), blame.user_source()
+
+    def is_unknown(self) -> bool:
+        return True
+
+    def plain(self, *ignored: Any, **options: Any) -> Any:
+        raise _sized_by_values("the number of nonzero elements", self.source)
+
+    def __getitem__(self, dim: Any) -> Any:
+        return self if self.mask.ndim == 1 and type(dim) is int and dim == 0 else self.plain()
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            self.plain()
+        raise AttributeError(name)
+
+    __array__ = __array_function__ = __array_ufunc__ = __len__ = __bool__ = __iter__ = __add__ = __sub__ = plain
+
+
+def _sized_by_values(what: str, source: Source | None) -> Exception:
+    hint = "Keep the shape with np.where(mask, x, 0), reduce the selection, or assign it through the same mask."
+    return blame.TracingError(
+        f"{what} depends on values, which are not known while the function is traced", source, hint
+    )
+
+
+@implements(np.argwhere, np.unique, np.extract, np.trim_zeros)
+def _refuse(*arguments: Any, **options: Any) -> Any:
+    raise _sized_by_values("the shape of this result", blame.user_source())
+
+
+implements(np.nonzero)(lambda a: Nonzero(a))
+implements(np.flatnonzero)(lambda a: Nonzero(a.ravel()))
 
 
 def select(values: Traced, mask: Traced, dims: range) -> Selection:

@@ -9,7 +9,6 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced
-from dotfuse.frontends.numpy.library.indexing import sized_by_values
 from dotfuse.frontends.numpy.library.reductions import squared_magnitude
 from dotfuse.frontends.numpy.operands import (
     as_ndarray,
@@ -36,8 +35,10 @@ _UNSET: Any = object()
 
 @implements(np.where, numbers=True)
 def _where(condition: Any, x: Any = _UNSET, y: Any = _UNSET) -> Any:
+    if x is _UNSET:
+        return np.nonzero(condition)
     if y is _UNSET:
-        sized_by_values()
+        raise blame.argument_error("where needs both choices, or neither")
     operands = [operand(condition), operand(x), operand(y)]
     dtype = result_dtype(np.where, PRED, kind_of(operands[1]), kind_of(operands[2]))
     if dtype in INTEGERS:  # unlike a ufunc, `where` lets a Python integer wrap
