@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.frontends.numpy.array import dispatch, eagerly, holds_unknown
-from dotfuse.frontends.numpy.blame import package_of
+from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, dispatch, eagerly, holds_unknown, replace_proxies
+from dotfuse.frontends.numpy.blame import package_of, unsupported
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import Trace, active
 
@@ -41,10 +41,18 @@ def _is_users(frame: FrameType, trace: Trace) -> bool:
     return is_own and _NEEDS_MEMORY.isdisjoint(code.co_names)
 
 
+def _as_size(thing: Any) -> Any:
+    return thing.dtype.type(thing.item()) if type(thing) is Traced and thing.is_unknown() and not thing.shape else thing
+
+
 def _tracing(name: str, function: Callable[..., Any], for_user: bool) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
         if holds_unknown(arguments) or holds_unknown(options.values()):
-            return dispatch(function, arguments, options)
+            if function in FUNCTIONS:
+                return dispatch(function, arguments, options)
+            arguments, options = replace_proxies((arguments, options), _as_size)
+            if holds_unknown(arguments) or holds_unknown(options.values()):
+                raise unsupported(f"numpy.{name} of a traced array")
         if not for_user:
             return function(*arguments, **options)
         if name in CONVERTERS and any(type(x) is Number and type(x.value) is float and x.is_live for x in arguments):

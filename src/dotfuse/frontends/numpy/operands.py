@@ -253,7 +253,7 @@ def frozen(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple | range):
         return tuple(map(frozen, value))
-    return operator.index(value) if isinstance(value, np.integer) else plain_number(value)
+    return operator.index(value) if isinstance(value, np.integer | Traced) else plain_number(value)
 
 
 def _iota(shape: Shape, dim: int) -> Node:

@@ -280,7 +280,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> Any:
     if edge_order != 1 or any(map(np.ndim, spacing)):
         raise blame.unsupported("numpy.gradient with coordinates or edge_order=2")
-    x = f if f.dtype in INEXACT else cast(f, np.dtype(float))
+    x = f if np.issubdtype(f.dtype, np.inexact) else cast(f, np.dtype(float))
     axes, found = axes_of(axis, x.ndim), []
     for dim, step in zip(axes, spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes), strict=True):
         rows = np.moveaxis(x, dim, 0)

@@ -30,7 +30,13 @@ def _forward(ufunc: np.ufunc) -> Callable[..., Any]:
     def method(self: Any, other: Any) -> Any:
         if other is None and ufunc in (np.equal, np.not_equal):
             return np.full_like(self, ufunc is np.not_equal, PRED)[()]
-        if ufunc is np.power and type(other) is int and other == 2 and self.dtype == PRED:
+        if (
+            ufunc is np.power
+            and type(other) is int
+            and other == 2
+            and self.dtype == PRED
+            and isinstance(self, np.ndarray)
+        ):
             return np.square(self)  # NumPy's own shortcut, which has another type
         return NotImplemented if _declines(other) else apply_ufunc(ufunc, "__call__", (self, other), {})
 

@@ -196,7 +196,7 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _any_norm(norm: Any, x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-    dtype = x.dtype if x.dtype in INEXACT else F64
+    dtype = x.dtype if np.issubdtype(x.dtype, np.inexact) else F64
     found = cast(norm(cast(x, wide(dtype)), order, axes), real_part(dtype))
     return (found if keepdims else found.squeeze(axes))[()]
 

@@ -79,7 +79,7 @@ def _comparison(ufunc: np.ufunc, operands: list[Any], loop: tuple[DType, ...]) -
                 sign = 1 if x > 0 else -1
                 return np.full_like(unknown(operands[1 - side]), ufunc(0, sign) if side else ufunc(sign, 0), PRED)[()]
     if loop[0] != loop[1] or (loop[0] in COMPLEX and direction not in ("EQ", "NE")):
-        return formulas.compare_apart(ufunc, *map(cast, operands, dtypes))
+        return formulas.compare_apart(ufunc, *map(cast, operands, dtypes))[()]
     return pointwise(_compare, (direction,), operands, dtypes)
 
 
@@ -107,7 +107,7 @@ def _compute(ufunc: np.ufunc, operands: list[Any], loop: tuple[DType, ...]) -> A
     common_shape(*(x for x in operands if type(x) is Traced))
     arrays = list(map(cast, operands, loop))
     if name in ("maximum", "minimum"):
-        return formulas.complex_extreme(name, *arrays)
+        return formulas.complex_extreme(name, *arrays)[()]
     if formula is None or (loop[0] in COMPLEX and not hasattr(np, name) and name not in ("xlogy", "xlog1py")):
         special = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
         if not special:
