@@ -11,6 +11,7 @@ from torch_checks import assert_matches, check, compiled
 
 import dotfuse
 from dotfuse.frontends.torch import plans
+from dotfuse.runtime.state import pool
 
 FREEZING = {"freezing": True}
 
@@ -198,3 +199,16 @@ def test_bad_settings_and_devices(settings, device, message):
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message) as raised:
         compiled(lambda x: x + 1, **settings)(torch.ones(3, device=device))
     assert isinstance(raised.value.inner_exception, dotfuse.DotfuseError)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_kernels_run_on_pytorchs_threads_and_not_on_ours(count):
+    before = torch.get_num_threads(), dotfuse.get_num_threads()
+    torch.set_num_threads(count), dotfuse.set_num_threads(2)
+    pool(openmp=True).members_now = pool(openmp=False).members_now = 0
+    try:
+        check(lambda x: x @ x, torch.randn(300, 300))
+        assert (pool(openmp=True).members_now, pool(openmp=False).members_now) == (2, 0)
+        assert dotfuse.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before[0]), dotfuse.set_num_threads(before[1])

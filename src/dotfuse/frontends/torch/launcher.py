@@ -92,7 +92,10 @@ class _Builder:
         self.text.refer(routine)  # it owns the code and the constants
         addresses = listed(f"{parameter.tensor}.data_ptr()" for parameter in self.parameters)
         assignment = f"{listed(self.returned)}= " if self.returned else ""
-        self.text.lines += [f"{assignment}{self.text.refer(routine.call_addresses)}({addresses})", *self.afterwards]
+        self.text.lines += [
+            f"{assignment}{self.text.refer(routine.call_addresses_on_openmp)}({addresses})",
+            *self.afterwards,
+        ]
 
 
 def make_launcher(

@@ -9,7 +9,7 @@ from torch._ops import HigherOrderOperator
 from dotfuse.frontends.torch.plans import Plans, version_of
 from dotfuse.frontends.torch.schedule import Part, Schedule, schedule
 from dotfuse.frontends.torch.source import FunctionText, listed
-from dotfuse.frontends.torch.threads import follow_torch
+from dotfuse.frontends.torch.threads import thread_follower
 from dotfuse.frontends.torch.trace import Step, Trace, Value, values_in
 
 log = logging.getLogger("dotfuse.torch")
@@ -79,7 +79,7 @@ class _Writer:
 
     def launch(self, part: Part) -> None:
         plans, names = self.plans_for(part), [self.use(self.stored[value]) for value in part.inputs]
-        sizes, stamp = ["threads"], []
+        sizes, stamp = [], []
         for value, name in zip(part.inputs, names, strict=True):
             if value in plans.frozen:
                 stamp += [
@@ -97,7 +97,7 @@ class _Writer:
 
     def write(self) -> Callable[..., Any]:
         parameters = [self.stored[value] for value in self.trace.inputs]
-        self.text.lines.append(f"threads = {self.text.refer(follow_torch)}()")
+        self.text.lines.append(f"{self.text.refer(thread_follower())}()")
         for item in self.plan.work:
             if isinstance(item, Part):
                 self.launch(item)
