@@ -8,7 +8,7 @@ import numpy as np
 from dotfuse import compiler
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.types import BF16, F16, F64, INEXACT
-from dotfuse.plan import chains, cost, fusion, loops, products
+from dotfuse.plan import chains, cost, fusion, grids, loops, products
 from dotfuse.plan.options import Options
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.targets.host import Caches
@@ -21,7 +21,7 @@ def cramped(threads=3):
         (compiler, "host_caches", lambda: Caches(1 << 10, 16 << 10, 64 << 10)),
         (compiler, "get_num_threads", lambda: threads),
         *((module, "PARALLEL_CYCLES", 40) for module in (cost, loops, chains)),
-        (chains, "MIN_RUN", 256),
+        (grids, "MIN_RUN", 256),
         (loops, "RUN", 64),
         (loops, "COLUMN_RUN", 8),
         (loops, "SMALL_CYCLES", 0),

@@ -8,6 +8,7 @@ from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Layout, Strides
 from dotfuse.plan.buffers import Buffer, Stored
 from dotfuse.plan.chains import chained
+from dotfuse.plan.hoisting import with_packing_hoisted
 from dotfuse.plan.items import Control, Item, each_nest, rewritten
 from dotfuse.plan.loops import split_long_sums
 from dotfuse.plan.lower import lower
@@ -36,6 +37,7 @@ def plan_program(graph: Graph, options: Options, machine: Machine, run: Runner) 
 
     items = each_nest(lower(graph, arguments, outputs), prepared)
     items = each_nest(items, lambda nest: [with_packed_weights(nest, machine, run)])
+    items = rewritten(items, lambda run: with_packing_hoisted(run, machine.target))
     uses = Counter(_touches(items))
     items = rewritten(items, lambda run: chained(run, machine, uses))
     stepper = Stepper(items, machine, options.specialise)

@@ -120,6 +120,11 @@ def _is_constant(nest: Nest, term: int) -> bool:
     return all(access.buffer and access.buffer.space is Space.CONSTANT for access in _loads(nest, term))
 
 
+def is_compressed(nest: Nest, term: int) -> bool:
+    """Whether a factor is made from much less memory than it would fill, as quantised weights are."""
+    return 1.5 * sum(map(nest.footprint, _loads(nest, term))) < _volume(nest, term) * nest.terms[term].dtype.itemsize
+
+
 def _rows_are_ready(nest: Nest, term: int, dtype: DType, depth: int, rows: list[int]) -> bool:
     """Whether tiles can read this factor where it is."""
     op, found, args, detail = nest.terms[term]
@@ -148,10 +153,8 @@ def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine) -> _Option | N
     batch = nest.extent(FREE) // (m * n)
     width = ceil_div(n, target.lanes(total))
 
-    source_bytes = sum(map(nest.footprint, _loads(nest, rhs)))
     narrow = nest.terms[rhs].dtype if not mac and m < 64 and nest.terms[rhs].dtype.itemsize < total.itemsize else factor
-    compressed = 1.5 * source_bytes < _volume(nest, rhs) * nest.terms[rhs].dtype.itemsize
-    if _is_constant(nest, rhs) and not compressed and not nest.fold.symmetric:
+    if _is_constant(nest, rhs) and not is_compressed(nest, rhs) and not nest.fold.symmetric:
         # One width for every number of rows, so that a weight is packed once.
         packing, packed, vectors = Packing.AHEAD, narrow, panel_width(MANY_ROWS, width, target)[1]
         copying = 0.0

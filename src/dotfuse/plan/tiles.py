@@ -15,7 +15,7 @@ MAX_VECTORS = 8
 def step_cycles(rows: int, vectors: int) -> float:
     """One step along the sum. A panel comes from further away than the rows do, so its loads weigh more."""
     bound = max(rows * vectors / VECTOR_OPS_PER_CYCLE, (rows + vectors) / LOADS_PER_CYCLE, LATENCY, 1.5 * vectors)
-    return bound + 0.03 * rows + 0.08 * vectors + 0.2
+    return bound + 0.04 * rows + 0.04 * vectors + 0.2
 
 
 def tallest(vectors: int, target: Target) -> int:

@@ -1,0 +1,17 @@
+import contextlib
+
+import pytest
+from machines import check, cramped
+from random_graphs import RandomGraph
+
+from dotfuse.targets.host import available_targets
+
+TARGETS = [target.name for target in available_targets()]
+
+
+@pytest.mark.parametrize("seed", [*range(160), 167, 210, 423, 471])
+def test_random_graphs_agree_with_the_interpreter(seed, monkeypatch):
+    monkeypatch.setenv("DOTFUSE_MAX_ISA", TARGETS[seed // 2 % len(TARGETS)])
+    program = RandomGraph(seed)
+    with cramped() if seed % 2 else contextlib.nullcontext():
+        check(program.graph, program.arrays, specialise=seed % 3 > 0)
