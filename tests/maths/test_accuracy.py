@@ -89,6 +89,20 @@ def ulps(found, exact):
 def test_error_is_within_the_documented_bound(op, dtype, target):
     arrays, exact = case(op, dtype)
     found = run_op(target, op, *arrays, lanes=target.lanes(np.dtype(dtype)))
+    check_bound(op, target, arrays, found, exact)
+
+
+@pytest.mark.parametrize("exponent", [2, 0.5, 0, 3, -1, -6, 6, 7, np.nan])
+@np.errstate(all="ignore")
+def test_constant_exponents(exponent):
+    (x,), _ = case("log", np.float32)
+    exponents = np.full(len(x), exponent)
+    found = run_op(TARGETS[-1], "power", x, np.float32(exponent))
+    check_bound("power", TARGETS[-1], [x, exponents], found, np.power(x.astype(float), exponents))
+
+
+def check_bound(op, target, arrays, found, exact):
+    dtype = found.dtype.type
     special = np.isnan(exact) | np.isnan(found) | np.isinf(exact) | (exact == 0)
     assert_identical(found[special], exact[special].astype(dtype), *(array[special] for array in arrays))
     errors = np.where(special, 0, ulps(found, exact))

@@ -19,9 +19,9 @@ HEADER = 80  # the s32s that start a segment: where each row of its group begins
 SLACK = 16  # elements past the end of a list, which whole vectors may overwrite
 
 # Rough cycles of one core.
-_PER_VECTOR = 1.2  # to add one vector of a panel from L2
-_PER_ROW = 40  # to start and finish a sparse row, whose length the CPU cannot foresee
-_PER_ELEMENT = 0.5  # to compress, pack or write one element
+_PER_VECTOR = 2  # to add one vector of a panel from L2
+_PER_ROW = 20  # to start and finish a sparse row, whose length the CPU cannot foresee
+_PER_ELEMENT = 0.8  # to compress, pack or write one element
 _PER_CALL = 100_000  # to look at the data and run from Python
 
 
@@ -64,7 +64,7 @@ class Sparse(NamedTuple):
 
 
 def _panel(problem: Sparse, machine: Machine) -> tuple[int, int]:
-    """Its width and its depth. Splitting the depth costs passes over the result, so the width gives way first."""
+    """Its width and its depth. Panels that fit L1 were no quicker: they cut the sparse rows into too many pieces."""
     _, depth, columns = problem.sizes
     lanes, room = machine.target.lanes(F32), machine.caches.l2 // 2 // F32.itemsize
     width = 8 * lanes

@@ -47,13 +47,17 @@ def remainder(x: Value, y: Value) -> Value:
     return x - divide(x, y) * y
 
 
+def whole_power(x: Value, exponent: int) -> Value:
+    total = x.b.constant(1, x.dtype)
+    for bit in reversed(f"{exponent:b}"):
+        total, x = total * x if bit == "1" else total, x * x
+    return total
+
+
 def power(x: Value, y: Value) -> Value:
-    b = x.b
-    total, square = b.constant(1, x.dtype), x
     if y.known is not None and y.known >= 0:
-        for bit in reversed(f"{int(y.known):b}"):
-            total, square = total * square if bit == "1" else total, square * square
-        return total
+        return whole_power(x, int(y.known))
+    b, total, square = x.b, x.b.constant(1, x.dtype), x
     for place in range(_width(x)):
         total, square = b.select((y & 1 << place).ne(0), total * square, total), square * square
     return b.select((y < 0) & absolute(x).ne(1), 0, total)

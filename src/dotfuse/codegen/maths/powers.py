@@ -22,6 +22,7 @@ from dotfuse.codegen.maths.floats import (
     times_sign,
     with_sign,
 )
+from dotfuse.codegen.maths.integers import whole_power
 from dotfuse.codegen.maths.logarithm import log, with_log_limits
 from dotfuse.codegen.maths.vectors import any_lane, outlined
 from dotfuse.codegen.values import Value
@@ -81,7 +82,14 @@ def _power(x: Value, y: Value) -> Value:
 
 
 def power(x: Value, y: Value) -> Value:
-    return x * x if y.known == 2 else _power(x, y)
+    if y.known == 2:
+        return x * x
+    if y.known == 0.5:
+        return x.b.select(x.eq(-math.inf), math.inf, magnitude(square_root(x)))
+    if x.dtype == F32 and y.known in range(-6, 7):  # an f64 holds any such power, with bits to spare
+        product = whole_power(x.cast(F64), abs(int(y.known)))
+        return (1 / product if y.known < 0 else product).cast(F32)
+    return _power(x, y)
 
 
 @outlined
