@@ -69,3 +69,14 @@ def test_the_epilogue_runs_once_where_the_sum_is_in_blocks():
         program = check(Graph(parameters, [ops.elementwise("multiply", total, build.full_like(total, 2))]), arrays)
     (launch,) = program.steps
     assert launch.spec.blocks.depth is not None
+
+
+@pytest.mark.parametrize("dtypes", [(U8, S8, S32), (BF16, BF16, F32)], ids=str)
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_factor_that_is_the_same_all_along_the_sum(dtypes, side):
+    rng = np.random.default_rng(side)
+    arrays = [
+        np.array(random_array(rng, shape, dtype)) for shape, dtype in zip([(31, 21), (21, 40)], dtypes, strict=False)
+    ]
+    arrays[side] = np.broadcast_to(arrays[side][:1] if side else arrays[side][:, :1], arrays[side].shape)
+    check(*product(*arrays, dtypes[2]))

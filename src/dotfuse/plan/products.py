@@ -245,7 +245,9 @@ def _extracted(nest: Nest, side: int, dtype: DType) -> tuple[Nest, Nest]:
     """A nest that stores one factor as `dtype`, with the sum innermost, and the product that reads it from there."""
     assert nest.fold
     term = nest.fold.inputs[side]
-    axes, leaves = sorted(nest.varies([term])), nest.leaves([term])
+    # An instruction that takes several factors at once needs them side by side, even where they are all equal.
+    side_by_side = {len(nest.sizes) - 1} if nest.tiling and nest.tiling.depth > 1 else set()
+    axes, leaves = sorted(nest.varies([term]) | side_by_side), nest.leaves([term])
     sizes = [nest.sizes[axis] for axis in axes]
     low, high = Layout(nest.sizes, leaves[0].strides).span() if leaves else (0, 1)
     if len(leaves) == 1 and leaves[0].buffer and leaves[0].strides[-1] == 1 and high - low < math.prod(sizes):
