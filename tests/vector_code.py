@@ -68,7 +68,9 @@ def run_op(target, op, *arrays, dtype=None, lanes=16, **attributes):
 def assert_identical(found, expected, *inputs):
     """The same bits, except that all NaNs are alike."""
     assert found.dtype == expected.dtype
-    wrong = (found.view(np.uint8) != np.ascontiguousarray(expected).view(np.uint8)).reshape(len(found), -1).any(axis=1)
+    wrong = (
+        (found.view(np.uint8) != np.ascontiguousarray(expected).view(np.uint8)).reshape(-1, found.itemsize).any(axis=1)
+    )
     with np.errstate(invalid="ignore"):
         wrong &= (found == found) | (expected == expected)
     assert not wrong.any(), [np.broadcast_to(array, found.shape)[wrong][:4] for array in (found, expected, *inputs)]
