@@ -21,6 +21,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=1000, help="the first seed; each seed also picks its target")
     parser.add_argument("--steps", type=int, default=6, help="statements in each program")
+    parser.add_argument("--large", action="store_true", help="use sizes in the hundreds")
     parser.add_argument("--verbose", action="store_true", help="print each seed before it runs, to place a crash")
     options = parser.parse_args()
     faulthandler.enable()
@@ -30,7 +31,7 @@ def main() -> int:
         if options.verbose:
             print(seed, target, flush=True)
         try:
-            check_program(seed, options.steps)
+            check_program(seed, options.steps, options.large)
         except Exception:
             failures += 1
             print(f"FAILED on {target}\n{traceback.format_exc(limit=-3)}", flush=True)

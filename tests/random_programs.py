@@ -1,6 +1,6 @@
 """Random NumPy programs on random shapes, strides and types, as source text that a failure can print.
 
-Values are kept to whole numbers that f32 holds exactly, so any order of summation gives the same answer, and every step
+Values are kept to small whole numbers, which their types hold exactly, so any order of summation gives the same answer, and every step
 but a last inexact one must agree with NumPy to the bit.
 """
 
@@ -9,12 +9,12 @@ import random
 from typing import NamedTuple
 
 import numpy as np
-from numpy_checks import check, copy_of, plainly
+from numpy_checks import BF16, check, copy_of, plainly
 
-DTYPES = ["f4"] * 5 + ["f8", "f8", "i4", "i8", "i1", "u1", "i2", "u4", "?", "c8"]
+DTYPES = ["f4"] * 5 + ["f8", "f8", "i4", "i8", "i1", "u1", "i2", "u4", "?", "c8", "f2", BF16]
 SIZES = [1, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 65]
-MAX_ELEMENTS = 20_000
-LARGEST = 2**23
+LARGE_SIZES = [3, 12, 48, 64, 100, 129, 256, 300, 520]  # enough for packing, blocks, chains and threads
+LARGEST, LARGEST_NARROW = 2000, 15  # a product of two such values, plus a third, is still exact
 ENDINGS = [
     "np.tanh({} / 7)",
     "np.exp(-abs({}) / 9)",
@@ -40,14 +40,17 @@ class Program(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, seed):
+    def __init__(self, seed, large):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.sizes = self.random.choices(SIZES, k=3) + [0] * (self.random.random() < 0.04)
+        self.sizes = self.random.choices(LARGE_SIZES if large else SIZES, k=3) + [0] * (self.random.random() < 0.04)
+        self.limit = 400_000 if large else 20_000
         self.dtypes = self.random.choices(DTYPES, k=2)
         self.values, self.arguments, self.lines = {}, {}, []
 
     def array(self, shape, dtype=None, values=None):
         """A new argument, with random strides."""
+        if math.prod(shape) > self.limit:
+            shape = ()  # NumPy will refuse the line, or it will mean something smaller
         dtype = np.dtype(dtype or self.random.choice(self.dtypes))
         order = self.numbers.permutation(len(shape)) if self.random.random() < 0.4 else np.arange(len(shape))
         steps = self.random.choices([1, 1, 1, 1, 1, 2, -1], k=len(shape))
@@ -59,7 +62,7 @@ class _Writer:
             values = self.numbers.integers(-4 if dtype.kind in "ifc" else 0, 2 if dtype.kind == "b" else 5, shape)
             values = values + 1j * self.numbers.integers(-2, 3, shape) if dtype.kind == "c" else values
         array[...] = values
-        if values is not None and shape and shape[0] and self.random.random() < 0.05:
+        if shape and shape[0] and self.random.random() < 0.05:
             array = np.broadcast_to(array[:1], shape)
         name = f"v{len(self.arguments)}"
         self.arguments[name], self.values[name] = array, copy_of(array)
@@ -177,18 +180,18 @@ class _Writer:
         except (TypeError, ValueError, IndexError, OverflowError):
             return
         for value in values.values():
-            if value.size > MAX_ELEMENTS or value.ndim > 5 or value.dtype == np.float16:
-                return
-            # Squares are summed, since any value may go on to meet any other in a product.
-            if not (np.square(abs(value.astype(complex))).sum() < LARGEST):
+            largest = LARGEST_NARROW if value.dtype in (BF16, np.float16) else LARGEST
+            if value.size > self.limit or value.ndim > 5 or not (abs(value.astype(np.complex64)) <= largest).all():
                 return
         self.lines.append(line)
         self.values = {name: values[name] for name in [*self.values, *values]}
 
 
-def random_program(seed, steps=6):
-    writer = _Writer(seed)
-    writer.array(tuple(writer.random.choices(writer.sizes, k=writer.random.choice([1, 2, 2, 2, 3]))))
+def random_program(seed, steps=6, large=False):
+    writer = _Writer(seed, large)
+    writer.array(
+        tuple(writer.random.choices(writer.sizes, k=writer.random.choice([1, 2, 2, 2] if large else [1, 2, 2, 2, 3])))
+    )
     kinds = [writer.elementwise] * 4 + [writer.product, writer.reduction, writer.movement] * 2 + [writer.write]
     made = ["v0"]
     for number in range(steps * 4):
@@ -208,8 +211,8 @@ def random_program(seed, steps=6):
     return Program(f"def program({', '.join(writer.arguments)}):\n{body}", list(writer.arguments.values()))
 
 
-def check_program(seed, steps=6):
-    program = random_program(seed, steps)
+def check_program(seed, steps=6, large=False):
+    program = random_program(seed, steps, large)
     try:
         check(program.function(), *program.arguments, ulps=4)
     except Exception as error:

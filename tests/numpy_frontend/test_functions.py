@@ -84,6 +84,7 @@ np.resize(v, (3, 4))
 np.zeros_like(x), np.full_like(k, 3), np.ones_like(x, bool, shape=2), np.full((2, 7), v), np.linspace(c, v, 4)
 np.array([c, 2 * c]), np.array([[c, 1], [v[0], 0]]), np.asarray(x, "f8"), np.array(c), np.ascontiguousarray(y)
 np.zeros(3)
+np.mean([x, y], axis=0), np.max((c, v[0])), {np.sum: x + 1}[np.sum]
 np.arange(7) * x + np.eye(5, 7), np.linspace(0, 1, 7) @ w, np.tril(np.ones((5, 7))) * x, np.asarray([v, v])
 np.linalg.norm(x), np.linalg.norm(z, axis=1), np.linalg.norm(k, 1), np.linalg.norm(v, np.inf), np.linalg.norm(v, 3)
 np.linalg.norm(s, 2), np.linalg.norm(t, "fro", (0, 2), True), np.cov(x), np.corrcoef(w, rowvar=False)

@@ -141,7 +141,7 @@ def _is_subscripting(frame: FrameType) -> bool:
 _NB_SUBSCR = 26  # from Python 3.14, a subscript is a binary operator
 _BRANCH_HINT = "Choose with np.where(condition, a, b), or pass what decides it as a Python number or a static argument."
 _NUMBER_HINT = "Keep it as an array (np.exp for math.exp, x.astype(t) for t(x)), and convert it after the call."
-_ARRAY_HINT = "Write x.astype(t) for t(x), np.asarray through its module, and other libraries' calls outside jit."
+_ARRAY_HINT = "Write np.stack([a, b]) for [a, b], x.astype(t) for t(x), and np.asarray through its module."
 
 
 class Traced(Proxy):

@@ -111,7 +111,7 @@ def _library_entry(frames: Iterable[FrameType]) -> UnsupportedError | None:
             entry = (
                 (held[-1].__module__, held[-1].__name__)
                 if held
-                else (frame.f_globals["__name__"], frame.f_code.co_name)
+                else (frame.f_globals["__name__"], frame.f_code.co_qualname.partition(".")[0])
             )
     if entry is None:
         return None

@@ -22,6 +22,7 @@ from dotfuse.frontends.numpy.views import View
 from dotfuse.ir.types import C128, F64, S64
 from dotfuse.runtime.arrays import as_array
 from dotfuse.runtime.dispatch import Argument, Result
+from dotfuse.runtime.threads import get_num_threads
 
 _NUMBER_TYPES = {int: S64, float: F64, complex: C128}
 _PLAIN_RESULTS = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype, type, Constant)
@@ -62,7 +63,7 @@ class Call:
         self.arrays: list[Any] = []
         self.objects: list[Any] = []
         self.has_key = True
-        keys: list[Any] = [structure]
+        keys: list[Any] = [structure, get_num_threads()]  # a plan is for one number of threads
         for leaf in leaves:
             kind = type(leaf)
             array = as_array(leaf) if kind is np.ndarray else None if kind is Static else _array_of(leaf)
@@ -254,6 +255,6 @@ def trace_call(function: Callable[..., Any], trace: Trace, call: Call) -> tuple[
     result = settler.settled(result)
     holders = settler.others
     del settler, made
-    if trace.live_storages() or trace.has_numbers:
+    if trace.live_storages() or trace.has_numbers:  # something else still holds a proxy
         Settler(trace, [], call.leaves).search([*holders, function, *call.objects, result])
     return result, None

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Callable
+from functools import lru_cache, partial
 from importlib import import_module
 from types import FrameType, ModuleType
 from typing import Any
@@ -18,6 +19,7 @@ import numpy as np
 
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, dispatch, eagerly, holds_unknown, replace_proxies
 from dotfuse.frontends.numpy.blame import package_of, unsupported
+from dotfuse.frontends.numpy.operands import lift
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import Trace, active
 
@@ -26,6 +28,8 @@ CREATORS = (
     *("zeros_like", "ones_like", "empty_like", "full_like"),
 )
 CONVERTERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "full", "take", "repeat")
+# NumPy hands these over for an array, but not for a list of arrays, which is how they are often called.
+_TAKE_LISTS = ("sum", "prod", "mean", "average", "std", "var", "median", "max", "min", "argmax", "argmin", "any", "all")
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 # Code that uses one of these names is likely to hand its arrays to something that needs real memory.
@@ -39,6 +43,13 @@ def _is_users(frame: FrameType, trace: Trace) -> bool:
     code = frame.f_code
     is_own = package_of(frame) == trace.package or not code.co_filename.startswith(_INSTALLED)
     return is_own and _NEEDS_MEMORY.isdisjoint(code.co_names)
+
+
+def _stacking(name: str, function: Callable[..., Any], for_user: bool) -> Callable[..., Any]:
+    def call(a: Any, *arguments: Any, **options: Any) -> Any:
+        return function(lift(a) if type(a) in (list, tuple) and holds_unknown(a) else a, *arguments, **options)
+
+    return call
 
 
 def _as_size(thing: Any) -> Any:
@@ -82,7 +93,31 @@ class _Joiner:
         return self.join(arrays)
 
 
-def _property(name: str, stand_in: Callable[[str, Any, bool], Any]) -> property:
+class _StandIn(partial):
+    """It passes for the real function where that is compared, used as a key, or asked for its name."""
+
+    real: Any
+
+    def __eq__(self, other: object) -> bool:
+        return self.real == getattr(other, "real", other)
+
+    def __hash__(self) -> int:
+        return hash(self.real)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.real, name)
+
+
+@lru_cache(maxsize=256)
+def _stand_in(make: Callable[[str, Any, bool], Any], name: str, real: Any, for_user: bool) -> Any:
+    made = make(name, real, for_user)
+    if callable(made):
+        made = _StandIn(made)
+        made.real = real
+    return made
+
+
+def _property(name: str, make: Callable[[str, Any, bool], Any]) -> property:
     names = vars(np)
 
     def get(module: ModuleType) -> Any:
@@ -91,7 +126,7 @@ def _property(name: str, stand_in: Callable[[str, Any, bool], Any]) -> property:
             return names[name]
         if caller.f_code.co_name == "<module>":  # a module that is being imported would keep what it is given
             return names[name]
-        return stand_in(name, names[name], _is_users(caller, trace))
+        return _stand_in(make, name, names[name], _is_users(caller, trace))
 
     return property(get, lambda module, value: names.__setitem__(name, value), lambda module: names.__delitem__(name))
 
@@ -107,6 +142,8 @@ class _NumPy(ModuleType):
 
 for _name in CREATORS + CONVERTERS:
     setattr(_NumPy, _name, _property(_name, _tracing))
+for _name in _TAKE_LISTS:
+    setattr(_NumPy, _name, _property(_name, _stacking))
 for _name in ("r_", "c_"):
     setattr(_NumPy, _name, _property(_name, _Joiner))
 

@@ -13,6 +13,7 @@ from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.layout import dense_strides
 from dotfuse.plan.options import Options
 from dotfuse.runtime.arrays import element_strides
+from dotfuse.runtime.threads import get_num_threads
 
 MAX_COMPILED = 256
 MAX_REMEMBERED = 100_000  # ops
@@ -76,7 +77,7 @@ class Memo:
         return self.built.setdefault(key, made)
 
     def compile(self, parameters: list[Node], inputs: list[np.ndarray], outputs: list[Output]) -> compiler.Compiled:
-        key = (*parameters, *[array.strides for array in inputs], *outputs)
+        key = (get_num_threads(), *parameters, *[array.strides for array in inputs], *outputs)
         compiled = self.compiled.get(key)
         if compiled is None:
             options = Options(

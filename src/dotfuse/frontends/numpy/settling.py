@@ -5,15 +5,19 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from dotfuse.frontends.numpy import trees
 from dotfuse.frontends.numpy.array import Proxy, Traced
-from dotfuse.frontends.numpy.trace import Trace
+from dotfuse.frontends.numpy.trace import Storage, Trace
 from dotfuse.frontends.numpy.trees import Substitute
 
+# A search runs at every call of a function that keeps state, so it must not cost the size of the user's heap.
 MAX_VISITS = 20_000
+SPARE_VISITS = 64  # after every array has been found once, for other references to them
+LAST_ITEMS = 256  # of each list and dict, which is where a history grows
 
 
 class Settler:
@@ -24,6 +28,7 @@ class Settler:
         self.originals = {id(made.given): made.original for made in substitutes}
         self.done: dict[int, tuple[Any, Any]] = {}
         self.others: list[Any] = []  # objects met, which may hold more
+        self.missing: set[Storage] = set()
         self.searching = False  # a search may meet proxies of other calls
         self.changed = [made for made in substitutes if made.has_changed]
 
@@ -39,6 +44,8 @@ class Settler:
         """`thing` with real values for its proxies. Lists and dicts are changed in place."""
         if id(thing) in self.done:
             return self.done[id(thing)][1]
+        if type(thing) is Traced:
+            self.missing.discard(thing.storage)
         if (
             type(thing) is Traced
             and thing.window is None
@@ -63,17 +70,22 @@ class Settler:
         return thing
 
     def _settle_items(self, container: Any, depth: int) -> None:
-        for key, item in list(container.items() if isinstance(container, dict) else enumerate(container)):
-            if (value := self.settled(item, depth + 1)) is not item:
+        keys = reversed(container) if isinstance(container, dict) else reversed(range(len(container)))
+        for key in list(islice(keys, LAST_ITEMS if self.searching else None)):
+            if (value := self.settled(item := container[key], depth + 1)) is not item:
                 container[key] = value
 
     def search(self, roots: Iterable[Any]) -> None:
         """Settle what was stored in objects, closures and globals. What this misses goes on standing for its array."""
         self.others += roots
         self.searching = True
+        self.missing = set(self.trace.live_storages())
         seen: dict[int, Any] = {}
+        limit = MAX_VISITS
         for thing in self.others:  # it grows as the search goes on
-            if len(seen) > MAX_VISITS:
+            if not self.missing:
+                limit = min(limit, len(seen) + SPARE_VISITS)
+            if len(seen) > limit:
                 break
             if id(thing) not in seen:
                 seen[id(thing)] = thing
