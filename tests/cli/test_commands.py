@@ -54,7 +54,7 @@ def test_run_on_files(inputs):
 def test_a_difference_exits_with_1():
     # With excess precision, 256 + 1 is not rounded to 256 as the interpreter rounds it.
     output = dotfuse("run", "difference.hlo", "--input", "both.npz", "--check", status=1)
-    assert "1 of 2 elements of result 0 differ. The first, at [0], is 1 where the interpreter gives 0" in output
+    assert "1 of 2 elements of result 0 differ. The first, at [0], is 1.0 where the interpreter gives 0.0" in output
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ def compile_module(module: Module, allow_excess_precision: bool, recipe: Any = N
     return Executable(compiled, variants.dispatcher.call, recipe=recipe, tuples=(module.parameters, module.result))
 
 
-def _arranged(structure: Structure, results: Sequence[np.ndarray]) -> Any:
+def _arranged(structure: Structure, results: Sequence[np.ndarray], *arguments: Any) -> Any:
+    """The dispatcher also passes the call's `arguments`."""
     return nested(structure, iter(results))
 
 

@@ -76,13 +76,12 @@ def _places(boxes: Sequence[Box]) -> list[tuple[float, float]]:
 
 def _edge(start: tuple[float, float], end: tuple[float, float]) -> Element:
     (x0, y0), (x1, y1) = (start[0] + _WIDTH / 2, start[1] + _HEIGHT), (end[0] + _WIDTH / 2, end[1])
-    # An edge that passes rows swings out, so as not to hide behind the boxes between.
-    swing = _WIDTH * 0.85 if y1 - y0 > _DOWN and abs(x1 - x0) < _WIDTH else 0
-    middle = (y0 + y1) / 2
-    first, second = (y0, y1) if swing else (middle, middle)
-    return tag(
-        "path", class_="edge", d=f"M{x0:.0f} {y0}C{x0 + swing:.0f} {first} {x1 + swing:.0f} {second} {x1:.0f} {y1}"
-    )
+    if y1 - y0 < _DOWN or abs(x1 - x0) >= _WIDTH:
+        return tag("path", class_="edge", d=f"M{x0:.0f} {y0}C{x0:.0f} {y1} {x1:.0f} {y0} {x1:.0f} {y1}")
+    # It would hide behind the boxes between its ends, so it goes down the gap beside them.
+    lane, bend = max(x0, x1) + _ACROSS / 2, (_DOWN - _HEIGHT) / 2
+    out = f"M{x0:.0f} {y0}Q{lane:.0f} {y0 + bend / 2} {lane:.0f} {y0 + 2 * bend}"
+    return tag("path", class_="edge", d=f"{out}V{y1 - 2 * bend}Q{lane:.0f} {y1 - bend / 2} {x1:.0f} {y1}")
 
 
 def _shortened(text: str) -> str:

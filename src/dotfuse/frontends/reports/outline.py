@@ -143,5 +143,8 @@ def _speed(kernel: Kernel, profile: "Profile") -> str:
     spent = f"{duration(timing.seconds)} ({timing.seconds / (profile.seconds or 1):.0%} of all)"
     if not timing.share:
         return f"{spent}, over all of its runs" if kernel.repeats else spent
-    rates = f"{timing.flops_per_second / 1e9:.1f} GFLOP/s, {timing.bytes_per_second / 1e9:.1f} GB/s"
-    return f"{spent}, {rates}, {timing.share:.0%} of the {timing.bound} limit"
+    rates = {"GFLOP/s": timing.flops_per_second, "GB/s": timing.bytes_per_second}
+    parts = [spent, *(f"{rate / 1e9:.1f} {unit}" for unit, rate in rates.items() if rate)]
+    if timing.bound == "memory" and timing.share > 1:
+        return ", ".join([*parts, f"from cache at {timing.share:.1f} times the memory limit"])
+    return ", ".join([*parts, f"{timing.share:.0%} of the {timing.bound} limit"])
