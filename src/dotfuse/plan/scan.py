@@ -62,6 +62,6 @@ def plan_scan(node: Node, inputs: Sequence[Operand], outputs: Sequence[Operand],
     steps = tuple(parameters.stride(array.strides[axis]) for array in arrays)
     combiner, reverse = formula_of(node.attrs["combiner"]), node.attrs["reverse"]
     spec = ScanSpec(combiner, dtypes, rows, parameters.free(length), steps, reverse, interleaved, strips)
-    plan = f"vectors of {strips.lanes} columns" if strips else f"{interleaved} rows at a time"
+    plan = f"vectors of {strips.lanes} columns" if strips else f"rows in groups of {interleaved}"
     info = describe("scan", node, arrays, plan)
     return launch(spec, [*arrays, *inputs[count:]], parameters, tasks, count * STRIP_BYTES if strips else 0, info)

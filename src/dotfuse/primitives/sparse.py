@@ -16,7 +16,7 @@ from dotfuse.runtime.routine import Routine
 from dotfuse.runtime.threads import get_num_threads
 from dotfuse.targets.host import Machine, host_caches, host_target
 
-_SAMPLES = 1024
+_GLANCE, _SAMPLES = 64, 1024  # elements read to dismiss plainly dense data, and to estimate the density of the rest
 _LEAST_PRODUCTS = 1 << 22  # a smaller product takes less time than a look at its data
 
 
@@ -52,27 +52,29 @@ def _matrix(name: str, x: Any) -> Any:
 
 def _skipping_zeros(a: np.ndarray, b: np.ndarray, sides: list[int]) -> np.ndarray | None:
     """The product, or None if it is a job for the dense one."""
+    if a.shape[1] != b.shape[0] or not b.size or all(_density((a, b)[side], _GLANCE) > 0.75 for side in sides):
+        return None
     left, right = operands = tuple(Array(ArrayType(x.dtype, x.shape), element_strides(x)) for x in (a, b))
-    if a.shape[1] != b.shape[0] or not b.size or any(1 not in operand.strides for operand in operands):
+    if any(1 not in operand.strides for operand in operands):
         return None
     machine = Machine(host_target(), host_caches(), get_num_threads())
     problems = [Sparse((left, right), side) for side in sides]
     worthwhile = [problem for problem in problems if saving(problem, 0, machine) > 0]
-    savings = {problem: saving(problem, _density((a, b)[problem.side]), machine) for problem in worthwhile}
+    savings = {problem: saving(problem, _density((a, b)[problem.side], _SAMPLES), machine) for problem in worthwhile}
     if max(savings.values(), default=0) <= 0:
         return None
     product, flags = _routine(max(savings, key=savings.__getitem__), machine).call(a, b)
     return None if flags.any() else product
 
 
-def _density(x: np.ndarray) -> float:
-    return np.count_nonzero(x[_sample_places(*x.shape)]) / _SAMPLES
+def _density(x: np.ndarray, samples: int) -> float:
+    return np.count_nonzero(x[_sample_places(samples, *x.shape)]) / samples
 
 
 @lru_cache(maxsize=64)
-def _sample_places(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
+def _sample_places(count: int, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
     """Points that cover a matrix evenly, and fall in step with no stripes or blocks: multiples of irrationals."""
-    steps = np.arange(1, _SAMPLES + 1)
+    steps = np.arange(1, count + 1)
     return (steps * 2**0.5 % 1 * rows).astype(np.intp), (steps * 3**0.5 % 1 * columns).astype(np.intp)
 
 
