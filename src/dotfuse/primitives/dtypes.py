@@ -15,14 +15,16 @@ NIBBLES = {S4: S8, U4: U8}
 
 ONEDNN_NAMES = NAMES | {F8E4M3FN: "f8_e4m3", F8E5M2: "f8_e5m2", S4: "s4", U4: "u4"}
 # NumPy reads "f16" as a 16-byte float and "u8" as an 8-byte integer, which no user of these names means.
-BY_SHORT_NAME = BY_NAME | {name: dtype for dtype, name in ONEDNN_NAMES.items()}
+_KNOWN: dict[Any, DType] = BY_NAME | {
+    spec: dtype for dtype, name in ONEDNN_NAMES.items() for spec in (name, dtype.name, dtype.type, dtype)
+}
 
 
 def as_dtype(spec: Any) -> DType:
     """A type from one of oneDNN's or HLO's names, or from whatever `np.dtype` takes."""
-    if isinstance(spec, str) and spec in BY_SHORT_NAME:
-        return BY_SHORT_NAME[spec]
     try:
+        if spec in _KNOWN:
+            return _KNOWN[spec]
         dtype = np.dtype(spec).newbyteorder("=")
     except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{spec!r} is not an element type") from None

@@ -8,7 +8,8 @@ from dotfuse.primitives.chain import split
 from dotfuse.primitives.dtypes import NIBBLES, as_dtype
 from dotfuse.primitives.product import Product
 
-_plain = Site(Product()).call
+# By transpose_a, then by transpose_b. These calls skip the look-up of a recipe.
+_PLAIN = [[Site(Product(left, right)).call for right in (False, True)] for left in (False, True)]
 
 
 def matmul(
@@ -35,10 +36,11 @@ def matmul(
     Each size of a scale or a zero point is 1, that of its array as passed, or a number of equal groups.
     """
     if (
-        not (transpose_a or transpose_b or post_ops)
+        not post_ops
         and None is out_dtype is a_scale is a_zero_point is b_scale is b_zero_point is out_scale is out_zero_point
     ):
-        return _plain(out, a, b) if bias is None else _plain(out, a, b, bias)
+        call = _PLAIN[1 if transpose_a else 0][1 if transpose_b else 0]
+        return call(out, a, b) if bias is None else call(out, a, b, bias)
     if out_dtype is not None and (out_dtype := as_dtype(out_dtype)) in NIBBLES:
         raise DTypeError(f"a result of {out_dtype} is packed, so it needs a Memory as out")
     steps, operands = split(post_ops or ())
