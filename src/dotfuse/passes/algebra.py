@@ -7,7 +7,7 @@ import numpy as np
 
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import COMPLEX, F32, F64, FLOATS, INTEGERS, PRED, DType
+from dotfuse.ir.types import COMPLEX, F32, F64, FLOATS, INTEGERS, NARROW_FLOATS, PRED, DType
 from dotfuse.passes.patterns import uniform_value, widens
 from dotfuse.passes.rewrite import Replacement, Rules
 
@@ -103,6 +103,16 @@ def merge_converts(node: Node) -> Replacement:
     x = node.operands[0]
     if x.dtype == node.dtype:
         return x
+    return None if node.dtype in NARROW_FLOATS else skip_widening(node)
+
+
+# Before precision is settled, a narrow value may yet be held in f32, and widening it and back would round it.
+AFTER_PRECISION = Rules()
+
+
+@AFTER_PRECISION.on("convert")
+def skip_widening(node: Node) -> Replacement:
+    x = node.operands[0]
     if x.op == "convert" and widens(x.operands[0].dtype, x.dtype):
         return build.cast(x.operands[0], node.dtype)
     return None

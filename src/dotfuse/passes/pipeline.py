@@ -3,7 +3,7 @@
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import NARROW_FLOATS, S8, S32, U8
 from dotfuse.passes import algebra, dots, empties, folding, loops, views
-from dotfuse.passes.legal import basics, products
+from dotfuse.passes.legal import basics, complex_numbers, convolution, indexing, products, windows
 from dotfuse.passes.precision import widen
 from dotfuse.passes.rewrite import Rules, all_nodes, rewrite
 from dotfuse.targets.families import Target
@@ -13,19 +13,20 @@ _SIMPLIFY = {
     excess: Rules(_TIDY, views.BEFORE_LEGALISATION, loops.RULES, dots.narrow_operands(keep_subnormals=not excess))
     for excess in (False, True)
 }
-_LOWER = Rules(basics.RULES, products.RULES)
+_SIMPLIFY_WIDENED = {excess: Rules(rules, algebra.AFTER_PRECISION) for excess, rules in _SIMPLIFY.items()}
+_LOWER = Rules(*(part.RULES for part in (basics, complex_numbers, convolution, indexing, products, windows)))
 _LOWER_WITH_MIXED_SIGNS = Rules(_LOWER, products.MIXED_SIGNS)
 
 
 def optimise(graph: Graph, *, allow_excess_precision: bool) -> Graph:
     """Simplify, and settle the precision of every value. The result is still in HLO's ops."""
-    simplify = _SIMPLIFY[bool(allow_excess_precision)]
-    graph = rewrite(graph, simplify)
+    graph = rewrite(graph, _SIMPLIFY[allow_excess_precision])
     nodes = all_nodes(graph)
     if any(node.op == "while" for node in nodes):
         graph = loops.drop_unused_carries(graph)
     if any(node.dtype in NARROW_FLOATS for node in nodes):
-        graph = rewrite(widen(graph, allow_excess_precision=allow_excess_precision), simplify)
+        graph = widen(graph, allow_excess_precision=allow_excess_precision)
+        graph = rewrite(graph, _SIMPLIFY_WIDENED[allow_excess_precision])
     return graph
 
 

@@ -2,8 +2,8 @@
 
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import COMPLEX, F32, F64, FLOATS, INTEGERS, S8, S32, S64, U8, DType
-from dotfuse.passes.patterns import dot_labels, rebuilt, spread, widens
+from dotfuse.ir.types import F32, F64, FLOATS, INTEGERS, PRED, S8, S32, S64, U8, DType
+from dotfuse.passes.patterns import dot_labels, rebuilt, spread
 from dotfuse.passes.rewrite import Replacement, Rules
 
 RULES = Rules()
@@ -21,24 +21,18 @@ OPERAND_TYPES = {
 def sum_in_supported_type(node: Node) -> Replacement:
     lhs, rhs = node.operands
     taken = OPERAND_TYPES.get(node.dtype, ())
-    if (lhs.dtype in taken and rhs.dtype in taken) or node.dtype in COMPLEX:
+    if lhs.dtype in taken and rhs.dtype in taken:
         return None
-    if node.dtype in FLOATS:
-        total = F64 if F64 in (node.dtype, lhs.dtype, rhs.dtype) else F32
-    else:
-        total = S64 if node.dtype.itemsize == 8 else S32
-    operands = [_operand_for(operand, node.dtype, total) for operand in node.operands]
+    dtypes = node.dtype, lhs.dtype, rhs.dtype
+    total = S64 if node.dtype.itemsize == 8 else S32
+    if not FLOATS.isdisjoint(dtypes):
+        total = F64 if F64 in dtypes else F32
+    operands = [x if x.dtype in OPERAND_TYPES[total] else _taken(x, total) for x in node.operands]
     return build.cast(rebuilt(node, operands, dtype=total), node.dtype)
 
 
-def _operand_for(x: Node, result: DType, total: DType) -> Node:
-    if result not in FLOATS and not (x.dtype in INTEGERS and result in INTEGERS):
-        x = build.cast(x, result)
-    if total == S32 and x.op == "convert" and widens(x.operands[0].dtype, x.dtype):
-        x = x.operands[0]
-    if x.dtype in OPERAND_TYPES[total]:
-        return x
-    return build.cast(x, U8 if total == S32 and x.dtype.itemsize == 1 else total)
+def _taken(x: Node, total: DType) -> Node:
+    return build.cast(x, U8 if (x.dtype, total) == (PRED, S32) else total)
 
 
 # For targets whose instruction for bytes takes one signed and one unsigned factor.

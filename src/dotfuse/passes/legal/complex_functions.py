@@ -1,0 +1,271 @@
+"""Complex functions on pairs of f64 terms. Branch cuts follow the sign of zero, and nothing overflows early.
+
+The inverse functions and tanh use the formulas of W. Kahan's "Branch Cuts for Complex Elementary Functions".
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dotfuse.ir import ops
+from dotfuse.ir.types import signed_like
+from dotfuse.passes.legal.terms import Term, where
+
+_LARGE = 1e150  # a square may overflow above this
+_EXP_LIMIT = 700  # and exp above this
+
+
+class Pair(NamedTuple):
+    re: Term
+    im: Term
+
+
+def either(condition: Term, on_true: tuple[Term | float, Term | float], on_false: Pair) -> Pair:
+    return Pair(where(condition, on_true[0], on_false.re), where(condition, on_true[1], on_false.im))
+
+
+def multiply(z: Pair, w: Pair) -> Pair:
+    return Pair(z.re * w.re - z.im * w.im, z.re * w.im + z.im * w.re)
+
+
+def _is_negative(x: Term) -> Term:
+    return Term(ops.bitcast_convert(x.node, dtype=signed_like(x.node.dtype))) < 0
+
+
+def _signed_like(magnitude: Term, x: Term) -> Term:
+    return where(_is_negative(x), -magnitude, magnitude)
+
+
+def _is_infinite(x: Term) -> Term:
+    return abs(x).equals(math.inf)
+
+
+def _is_zero(z: Pair) -> Term:
+    return z.re.equals(0) & z.im.equals(0)
+
+
+def _has_infinity(z: Pair) -> Term:
+    return _is_infinite(z.re) | _is_infinite(z.im)
+
+
+def _is_large(z: Pair) -> Term:
+    return (abs(z.re) > _LARGE) | (abs(z.im) > _LARGE)
+
+
+def _longer_and_ratio(z: Pair) -> tuple[Term, Term]:
+    """The modulus is the first times the square root of one plus the second."""
+    longer, shorter = abs(z.re).apply("maximum", abs(z.im)), abs(z.re).apply("minimum", abs(z.im))
+    ratio = where(longer.equals(0), 0, shorter / longer)
+    return longer, ratio * ratio
+
+
+def modulus(z: Pair) -> Term:
+    longer, ratio = _longer_and_ratio(z)
+    return where(_has_infinity(z), math.inf, longer * (1 + ratio).apply("sqrt"))
+
+
+def modulus_of_widened(z: Pair) -> Term:
+    """For parts that came from f32, whose squares stay in range."""
+    return where(_has_infinity(z), math.inf, (z.re * z.re + z.im * z.im).apply("sqrt"))
+
+
+def _argument(z: Pair) -> Term:
+    return z.im.apply("atan2", z.re)
+
+
+def divide(z: Pair, w: Pair) -> Pair:
+    """Smith's method: dividing through by the longer part of `w` keeps its squared modulus in range."""
+    scale = where(_is_large(z) | _is_large(w), 0.5, z.re.like(1))
+    z, w = Pair(z.re * scale, z.im * scale), Pair(w.re * scale, w.im * scale)
+    upright = abs(w.re) >= abs(w.im)
+    z, w = either(upright, z, Pair(z.im, -z.re)), either(upright, w, Pair(w.im, -w.re))
+    ratio = where(w.re.equals(0), 0, w.im / w.re)
+    scale = where(w.re.equals(0), 0, w.re + w.im * ratio)
+    quotient = Pair((z.re + z.im * ratio) / scale, (z.im - z.re * ratio) / scale)
+    return either(_is_zero(w), (z.re / scale, z.im / scale), quotient)
+
+
+def _reciprocal(z: Pair) -> Pair:
+    return either(_has_infinity(z), (0, 0), divide(Pair(z.re.like(1), z.re.like(0)), z))
+
+
+def _sign(z: Pair) -> Pair:
+    z = either(_is_large(z), (z.re * 0.5, z.im * 0.5), z)
+    length = modulus(z)
+    return either(_is_zero(z), z, Pair(z.re / length, z.im / length))
+
+
+def _sqrt(z: Pair) -> Pair:
+    root_scale = where(_is_large(z), 0.5, z.re.like(2.0**54))
+    scaled = Pair(z.re * (root_scale * root_scale), z.im * (root_scale * root_scale))
+    longer = ((abs(scaled.re) + modulus(scaled)) * 0.5).apply("sqrt") / root_scale
+    shorter = where(_is_zero(z), 0, abs(z.im) / (2 * longer))
+    root = either(z.re < 0, (shorter, longer), Pair(longer, shorter))
+    return either(_is_infinite(z.im), (math.inf, z.im), Pair(root.re, _signed_like(root.im, z.im)))
+
+
+def _plus_squared_modulus(start: Term, z: Pair) -> Term:
+    """`start + |z|**2`, carrying the rounding errors, since the terms may cancel."""
+    total, lost = start, start.like(0)
+    for x in z:
+        spread = x * (2.0**27 + 1)
+        high = spread - (spread - x)
+        low = x - high
+        for term in (high * high, 2 * high * low, low * low):
+            new = total + term
+            taken = new - total
+            total, lost = new, lost + ((total - (new - taken)) + (term - taken))
+    return total + lost
+
+
+def _log_modulus(z: Pair) -> Term:
+    longer, ratio = _longer_and_ratio(z)
+    far = where(_has_infinity(z), math.inf, longer.apply("log") + 0.5 * ratio.apply("log-plus-one"))
+    near_one = 0.5 * _plus_squared_modulus(z.re.like(-1), z).apply("log-plus-one")
+    return where((longer > 0.5) & (longer < 2), near_one, far)
+
+
+def _log(z: Pair) -> Pair:
+    return Pair(_log_modulus(z), _argument(z))
+
+
+def _log1p(z: Pair) -> Pair:
+    plain = _log(Pair(1 + z.re, z.im))
+    near_zero = 0.5 * _plus_squared_modulus(2 * z.re, z).apply("log-plus-one")
+    return Pair(where((z.re > -0.5) & (z.re < 1) & (abs(z.im) < 1), near_zero, plain.re), plain.im)
+
+
+def _growing(name: str, x: Term, factor: Term) -> Term:
+    """`factor` times exp, sinh or cosh of `x`: finite wherever the product is, and zero where `factor` is."""
+    value, size = x.apply(name), x if name == "exponential" else abs(x)
+    root = (0.5 * size).apply("exponential")
+    huge = factor * root * (1 if name == "exponential" else 0.5) * _signed_like(root, value)
+    zero = where(value < 0, -factor, factor)
+    return where(factor.equals(0), zero, where(size > _EXP_LIMIT, huge, value * factor))
+
+
+def _polar(real: str, imag: str, z: Pair) -> Pair:
+    """The first function of the real part times the cosine of the imaginary, and the second times the sine."""
+    result = Pair(_growing(real, z.re, z.im.apply("cosine")), _growing(imag, z.re, z.im.apply("sine")))
+    return either(_is_infinite(z.re) & ~z.im.apply("is-finite"), (math.inf, math.nan), result)
+
+
+def _exp(z: Pair) -> Pair:
+    return either(z.re.equals(-math.inf) & ~z.im.apply("is-finite"), (0, 0), _polar("exponential", "exponential", z))
+
+
+def _expm1(z: Pair) -> Pair:
+    plain, half_sine = _exp(z), (0.5 * z.im).apply("sine")
+    near_zero = z.re.apply("exponential-minus-one") * z.im.apply("cosine") - 2 * half_sine * half_sine
+    return Pair(where(abs(z.re) < 1, near_zero, plain.re - 1), plain.im)
+
+
+def _logistic(z: Pair) -> Pair:
+    negative = z.re < 0
+    small = _exp(either(negative, z, Pair(-z.re, -z.im)))
+    return divide(either(~negative, (1, 0), small), Pair(1 + small.re, small.im))
+
+
+def _sinh(z: Pair) -> Pair:
+    result = _polar("sinh", "cosh", z)
+    return Pair(where(z.re.equals(0) & ~z.im.apply("is-finite"), z.re, result.re), result.im)
+
+
+def _cosh(z: Pair) -> Pair:
+    result = _polar("cosh", "sinh", z)
+    return Pair(result.re, where(z.re.equals(0) & ~z.im.apply("is-finite"), 0, result.im))
+
+
+def _tanh(z: Pair) -> Pair:
+    tangent, sinh = z.im.apply("tan"), z.re.apply("sinh")
+    secant_squared = 1 + tangent * tangent
+    scale = 1 + secant_squared * sinh * sinh
+    result = Pair(where(z.re.equals(0), z.re, secant_squared * z.re.apply("cosh") * sinh / scale), tangent / scale)
+    decay = 4 * tangent / secant_squared * (-2 * abs(z.re)).apply("exponential")
+    flat = _signed_like(z.re.like(1), z.re), where(_is_infinite(z.re) & ~z.im.apply("is-finite"), 0, decay)
+    result = either((abs(z.re) > 22) & (z.im.apply("is-finite") | _is_infinite(z.re)), flat, result)
+    return Pair(result.re, where(z.im.equals(0), z.im, result.im))
+
+
+def _arcs(z: Pair) -> tuple[Term, Term, Term]:
+    """The real parts of asin and of acos, and the size of the imaginary part that they share."""
+    height, large = abs(z.im), _is_large(z)
+    below, above = _sqrt(Pair(1 - z.re, height)), _sqrt(Pair(1 + z.re, height))
+    asin = z.re.apply("atan2", where(large, height, below.re * above.re + below.im * above.im))
+    acos = where(large, height.apply("atan2", z.re), 2 * below.re.apply("atan2", above.re))
+    size = where(large, _log_modulus(z) + math.log(2), (below.re * above.im + below.im * above.re).apply("asinh"))
+    return where(z.re.equals(0), z.re, asin), where(z.re.equals(0), math.pi / 2, acos), size
+
+
+def _asin(z: Pair) -> Pair:
+    angle, _, size = _arcs(z)
+    return Pair(angle, _signed_like(size, z.im))
+
+
+def _acos(z: Pair) -> Pair:
+    _, angle, size = _arcs(z)
+    return Pair(angle, -_signed_like(size, z.im))
+
+
+def _acosh(z: Pair) -> Pair:
+    _, angle, size = _arcs(z)
+    return Pair(size, _signed_like(angle, z.im))
+
+
+def _atanh(z: Pair) -> Pair:
+    x, y = abs(z.re), abs(z.im)
+    size = 0.25 * (4 * x / ((1 - x) * (1 - x) + y * y)).apply("log-plus-one")
+    at_pole = 0.5 * (math.log(2) - y.apply("log"))
+    size = where(x.equals(1) & (y < 1 / _LARGE), at_pole, where(x.equals(0), 0, size))
+    angle = 0.5 * (2 * y).apply("atan2", (1 - x) * (1 + x) - y * y)
+    far = _reciprocal(Pair(x, y)).re, where(y >= 0, math.pi / 2, y)
+    size, angle = either(_is_large(z), far, Pair(size, angle))
+    return Pair(_signed_like(size, z.re), _signed_like(angle, z.im))
+
+
+def _mirrored(function: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:
+    """Swapping the parts, before and after, turns an odd hyperbolic function into the circular one and back."""
+    return lambda z: Pair(*reversed(function(Pair(z.im, z.re))))
+
+
+def _power(z: Pair, w: Pair) -> Pair:
+    log = _log(z)
+    is_real = w.im.equals(0)
+    length = where(is_real, modulus(z).apply("power", w.re), multiply(w, log).re.apply("exponential"))
+    angle = where(is_real, w.re * log.im, multiply(w, log).im)
+    result = Pair(length * angle.apply("cosine"), where(angle.equals(0), angle, length * angle.apply("sine")))
+    at_zero = where(w.re > 0, 0, z.re.like(math.nan))
+    return either(_is_zero(w), (1, 0), either(_is_zero(z), (at_zero, at_zero), result))
+
+
+def _atan2(y: Pair, x: Pair) -> Pair:
+    xx, yy = multiply(x, x), multiply(y, y)
+    log = _log(divide(Pair(x.re - y.im, x.im + y.re), _sqrt(Pair(xx.re + yy.re, xx.im + yy.im))))
+    return Pair(log.im, -log.re)
+
+
+FUNCTIONS: dict[str, Callable[..., Pair]] = {
+    "divide": divide,
+    "sign": _sign,
+    "sqrt": _sqrt,
+    "rsqrt": lambda z: _reciprocal(_sqrt(z)),
+    "cbrt": lambda z: _power(z, Pair(z.re.like(1 / 3), z.re.like(0))),
+    "power": _power,
+    "exponential": _exp,
+    "exponential-minus-one": _expm1,
+    "log": _log,
+    "log-plus-one": _log1p,
+    "logistic": _logistic,
+    "sine": _mirrored(_sinh),
+    "cosine": lambda z: _cosh(Pair(-z.im, z.re)),
+    "tan": _mirrored(_tanh),
+    "sinh": _sinh,
+    "cosh": _cosh,
+    "tanh": _tanh,
+    "asin": _asin,
+    "acos": _acos,
+    "atan2": _atan2,
+    "asinh": _mirrored(_asin),
+    "acosh": _acosh,
+    "atanh": _atanh,
+}

@@ -1,0 +1,168 @@
+"""Complex arithmetic becomes real arithmetic. Complex values are then only stored, moved, split and joined."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Graph, Node
+from dotfuse.ir.types import C64, C128, COMPLEX, F64, PRED, DType, real_part
+from dotfuse.passes.legal.complex_functions import FUNCTIONS, Pair, modulus, modulus_of_widened, multiply
+from dotfuse.passes.legal.terms import Term
+from dotfuse.passes.patterns import rebuilt
+from dotfuse.passes.rewrite import Replacement, Rule, Rules, inline
+
+RULES = Rules()
+
+
+def _on_complex(*names: str) -> Callable[[Rule], Rule]:
+    """Register a rule for the nodes that take a complex operand."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.on(*names)(lambda node: rule(node) if any(x.dtype in COMPLEX for x in node.operands) else None)
+        return rule
+
+    return register
+
+
+def _parts(z: Node) -> tuple[Node, Node]:
+    return ops.elementwise("real", z), ops.elementwise("imag", z)
+
+
+def _pair(z: Node, dtype: DType | None = None) -> Pair:
+    return Pair(*(Term(build.cast(part, dtype or part.dtype)) for part in _parts(z)))
+
+
+def _joined(pair: Pair, dtype: DType) -> Node:
+    return ops.elementwise("complex", *(build.cast(part.node, real_part(dtype)) for part in pair))
+
+
+@_on_complex("add", "subtract", "negate")
+def part_by_part(node: Node) -> Replacement:
+    return ops.elementwise(
+        "complex", *(rebuilt(node, parts) for parts in zip(*map(_parts, node.operands), strict=True))
+    )
+
+
+@_on_complex("multiply")
+def product(node: Node) -> Replacement:
+    return _joined(multiply(*map(_pair, node.operands)), node.dtype)
+
+
+@_on_complex(*FUNCTIONS)
+def function_in_double(node: Node) -> Replacement:
+    return _joined(FUNCTIONS[node.op](*(_pair(z, F64) for z in node.operands)), node.dtype)
+
+
+@_on_complex("abs")
+def absolute_value(node: Node) -> Replacement:
+    length = modulus if node.dtype == F64 else modulus_of_widened
+    return build.cast(length(_pair(node.operands[0], F64)).node, node.dtype)
+
+
+@_on_complex("compare")
+def compare_in_dictionary_order(node: Node) -> Replacement:
+    (z, w), direction = map(_pair, node.operands), node.attrs["direction"]
+    if direction in ("EQ", "NE"):
+        equal = z.re.equals(w.re) & z.im.equals(w.im)
+        return (equal if direction == "EQ" else ~equal).node
+    by_real = Term(ops.compare(z.re.node, w.re.node, direction=direction[0] + "T")) & z.im.equals(z.im)
+    by_imag = Term(ops.compare(z.im.node, w.im.node, direction=direction))
+    return ((by_real & w.im.equals(w.im)) | (z.re.equals(w.re) & by_imag)).node
+
+
+@_on_complex("maximum", "minimum")
+def choose_in_dictionary_order(node: Node) -> Replacement:
+    z, w = node.operands
+    wins = ops.compare(z, w, direction="GE" if node.op == "maximum" else "LE")
+    return ops.select(ops.elementwise("or", wins, ops.compare(z, z, direction="NE")), z, w)
+
+
+@_on_complex("clamp")
+def clamp_in_dictionary_order(node: Node) -> Replacement:
+    low, z, high = node.operands
+    return ops.elementwise("minimum", ops.elementwise("maximum", low, z), high)
+
+
+@RULES.on("convert")
+def convert_parts(node: Node) -> Replacement:
+    x = node.operands[0]
+    if node.dtype in COMPLEX:
+        parts = _parts(x) if x.dtype in COMPLEX else (x, build.full(0, real_part(node.dtype), x.shape))
+        return _joined(Pair(*map(Term, parts)), node.dtype)
+    if x.dtype not in COMPLEX:
+        return None
+    if node.dtype == PRED:
+        return ops.compare(x, build.full_like(x, 0), direction="NE")
+    return build.cast(_parts(x)[0], node.dtype)
+
+
+@RULES.on("dot")
+def one_real_dot(node: Node) -> Replacement:
+    """The left operand and the result are read as pairs of reals in place. Only the right operand is expanded."""
+    dtypes = [each.dtype for each in (node, *node.operands)]
+    if COMPLEX.isdisjoint(dtypes):
+        return None
+    dtype = C128 if C128 in dtypes or F64 in dtypes else C64
+    real, (left, right) = real_part(dtype), node.attrs["contracting"]
+    lhs, rhs = node.operands
+    rhs = build.cast(rhs, dtype)
+    if lhs.dtype not in COMPLEX:
+        pairs = rebuilt(node, [build.cast(lhs, real), ops.bitcast_convert(rhs, dtype=real)], dtype=real)
+        return build.cast(ops.bitcast_convert(pairs, dtype=dtype), node.dtype)
+    # The new summed dim picks the row that the left operand's real or imaginary part meets: rhs, or i times rhs.
+    part_dim = max(right, default=-1) + 1
+    re, im = _pair(rhs)
+    shape = (*rhs.shape[:part_dim], 1, *rhs.shape[part_dim:], 2)
+    rows = [build.reshape(ops.bitcast_convert(z, dtype=real), shape) for z in (rhs, _joined(Pair(-im, re), dtype))]
+    left_batch, right_batch = node.attrs["batch"]
+    pairs = ops.dot(
+        ops.bitcast_convert(build.cast(lhs, dtype), dtype=real),
+        ops.concatenate(*rows, dim=part_dim),
+        contracting=((*left, lhs.rank), (*right, part_dim)),
+        batch=(left_batch, [dim + (dim >= part_dim) for dim in right_batch]),
+        dtype=real,
+    )
+    return build.cast(ops.bitcast_convert(pairs, dtype=dtype), node.dtype)
+
+
+def _split(values: Sequence[Node]) -> list[Node]:
+    return [part for value in values for part in (_parts(value) if value.dtype in COMPLEX else [value])]
+
+
+def _rejoined(parts: Iterator[Node], like: Sequence[DType]) -> list[Node]:
+    return [ops.elementwise("complex", next(parts), next(parts)) if dtype in COMPLEX else next(parts) for dtype in like]
+
+
+def _split_parameters(parameters: Sequence[Node]) -> list[Node]:
+    return [ops.parameter(dtype=part.dtype, shape=()) for part in _split(parameters)]
+
+
+@_on_complex("reduce", "scan", "update")
+def combine_parts(node: Node) -> Replacement:
+    combiner, count = node.attrs["combiner"], len(node.types)
+    if combiner is None:
+        return None
+    values, addressing = node.operands[: 2 * count], node.operands[2 * count :]
+    if build.monoid_of(combiner) == "add":
+        add = build.combiner("add", real_part(node.dtype))
+        sums = [rebuilt(node, [*parts, *addressing], combiner=add) for parts in zip(*map(_parts, values), strict=True)]
+        return ops.elementwise("complex", *sums)
+    parameters = _split_parameters(combiner.parameters)
+    outputs = _split(inline(combiner, _rejoined(iter(parameters), [p.dtype for p in combiner.parameters])))
+    attrs = {"count": len(outputs)} if node.op == "update" else {}
+    combined = rebuilt(
+        node, [*_split(values), *addressing], combiner=Graph(parameters, outputs, combiner.name), **attrs
+    )
+    return _rejoined(iter(ops.results(combined)), [dtype for dtype, _ in node.types])
+
+
+@_on_complex("sort")
+def sort_parts(node: Node) -> Replacement:
+    comparator, dtypes = node.attrs["comparator"], [array.dtype for array in node.operands]
+    firsts, seconds = (_split_parameters(comparator.parameters[side::2]) for side in (0, 1))
+    arguments = _interleaved(_rejoined(iter(firsts), dtypes), _rejoined(iter(seconds), dtypes))
+    comparator = Graph(_interleaved(firsts, seconds), inline(comparator, arguments), comparator.name)
+    return _rejoined(iter(ops.results(rebuilt(node, _split(node.operands), comparator=comparator))), dtypes)
+
+
+def _interleaved(firsts: Sequence[Node], seconds: Sequence[Node]) -> list[Node]:
+    return [each for pair in zip(firsts, seconds, strict=True) for each in pair]
