@@ -49,7 +49,9 @@ def assert_same(got, expected, ulps=16, floor=1.0):
             return
         tolerance = ulps * float(ml_dtypes.finfo(expected.dtype.newbyteorder("=")).eps)
         wide = np.result_type(expected.dtype, np.float64)
-        np.testing.assert_allclose(got.astype(wide), expected.astype(wide), tolerance, tolerance * floor)
+        np.testing.assert_allclose(
+            plainly(got.astype, wide), plainly(expected.astype, wide), tolerance, tolerance * floor
+        )
 
 
 def plainly(function, *arguments):

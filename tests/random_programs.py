@@ -1,7 +1,7 @@
 """Random NumPy programs on random shapes, strides and types, as source text that a failure can print.
 
-Values are kept to small whole numbers, which their types hold exactly, so any order of summation gives the same answer, and every step
-but a last inexact one must agree with NumPy to the bit.
+Values are kept to small whole numbers, which their types hold exactly. So any order of summation gives the same
+answer, and every step but a last inexact one must agree with NumPy to the bit.
 """
 
 import math

@@ -65,6 +65,7 @@ def test_static_arguments(compiles):
         (lambda x, s, w=X: x * s + w, 1),
         (lambda x, s: x * s if s > 0.5 else x, 4),
         (lambda x, s: x * math.sqrt(s), 2),
+        (lambda x, s: x * np.array([s, 1, -s]) + np.linspace(0, s, 3), 2),
     ],
 )
 def test_many_floats_compile_once(function, limit, compiles):

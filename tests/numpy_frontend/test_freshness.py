@@ -51,10 +51,11 @@ PROGRAMS = {
     "written": ("w = np.ones(3)\ndef f(x):\n y = x * w\n w[:2] = y[1:]\n return y + w * 2", ""),
     "updated": ("w = np.ones(3)\ndef f(x):\n global w\n y = x * w\n w -= y / 4\n return y + w.sum()", ""),
     "table": ("t = np.arange(9.0)\ndef f(x): return t[(x * 2).astype(int)] + x", "t *= 2"),
-    "imported zeros": (
-        "from numpy import zeros\ndef f(x):\n z = zeros(3)\n z[0] = x.sum()\n z[1:] = x[1:]\n return z + x",
-        "",
+    "imported names": (
+        "from numpy import *\nk = 1\ndef g(x): return array([x, x * k])\ndef f(x): return asarray(g(x)) + zeros(3)",
+        "k += 1",
     ),
+    "plain zeros": ("make = np.zeros\ndef f(x):\n z = make(3)\n z[0] = x.sum()\n z[1:] = x[1:]\n return z + x", ""),
 }
 
 

@@ -31,7 +31,7 @@ def snapshot(array: np.ndarray) -> np.ndarray:
     """An aligned copy that cannot be made writeable. Fortran order is kept."""
     memory = _Frozen((array.nbytes + ALIGNMENT,), np.uint8)
     offset = -memory.ctypes.data % ALIGNMENT
-    copy = np.ndarray(array.shape, array.dtype, memory, offset, order="F" if np.isfortran(array) else "C")
+    copy = np.ndarray(array.shape, array.dtype, memory, offset, order="F" if array.flags.fnc else "C")
     copy[...] = array
     copy.flags.writeable = memory.flags.writeable = False
     return copy

@@ -96,7 +96,7 @@ NUMPY_ERRORS = tuple(_TRANSLATIONS)
 def translated(error: Exception, context: str) -> Exception:
     """One of `NUMPY_ERRORS` as an error of ours of the same kind."""
     if isinstance(error, DotfuseError):
-        return error
+        return error if error.source else type(error)(f"{context}: {error.cause}", user_source(), error.hint)
     kind = next(ours for theirs, ours in _TRANSLATIONS.items() if isinstance(error, theirs))
     return kind(f"{context}: {error}", user_source())
 

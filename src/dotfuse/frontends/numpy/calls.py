@@ -13,6 +13,7 @@ from dotfuse.frontends.numpy import blame, library, namespace, trees, views  # n
 from dotfuse.frontends.numpy.array import Proxy, Traced
 from dotfuse.frontends.numpy.captures import sample
 from dotfuse.frontends.numpy.operands import lift
+from dotfuse.frontends.numpy.rebinding import rebound
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.segments import Output, Segment
 from dotfuse.frontends.numpy.settling import Settler
@@ -212,7 +213,7 @@ def _run_function(function: Callable[..., Any], trace: Trace, call: Call, made: 
     arguments = [trees.substitute(argument, given, made) for argument in call.arguments]
     options = {name: trees.substitute(value, given, made) for name, value in call.options.items()}
     try:
-        return function(*arguments, **options)
+        return rebound(function)(*arguments, **options)
     except Exception as error:
         if not isinstance(error, DotfuseError) and (refusal := trace.refusal or blame.scipy_failure(error)):
             raise refusal from None

@@ -14,6 +14,7 @@ from dotfuse.errors import ArgumentError, DTypeError, ShapeError
 from dotfuse.frontends.executable import Executable
 from dotfuse.frontends.numpy import blame, purity, trees
 from dotfuse.frontends.numpy.calls import Call, Replay, trace_call
+from dotfuse.frontends.numpy.rebinding import rebound
 from dotfuse.frontends.numpy.segments import Literals, Memo
 from dotfuse.frontends.numpy.trace import Trace, active
 from dotfuse.frontends.numpy.trees import Static
@@ -82,7 +83,7 @@ class Jitted:
 
     def _on_miss(self, /, *arguments: Any, **options: Any) -> Any:
         if active.trace is not None:
-            return self._function(*arguments, **options)
+            return rebound(self._function)(*arguments, **options)
         arguments, options, structure, leaves = self._flatten(arguments, options)
         if self._nested and (nested := self._nested.get(structure)) is not None:
             result = nested.call(

@@ -140,12 +140,18 @@ class _NumPy(ModuleType):
         return import_module, ("numpy",)
 
 
-for _name in CREATORS + CONVERTERS:
-    setattr(_NumPy, _name, _property(_name, _tracing))
-for _name in _TAKE_LISTS:
-    setattr(_NumPy, _name, _property(_name, _stacking))
-for _name in ("r_", "c_"):
-    setattr(_NumPy, _name, _property(_name, _Joiner))
+_MAKERS: dict[str, Callable[[str, Any, bool], Any]] = {
+    **dict.fromkeys(CREATORS + CONVERTERS, _tracing),
+    **dict.fromkeys(_TAKE_LISTS, _stacking),
+    **dict.fromkeys(("r_", "c_"), _Joiner),
+}
+for _name, _make in _MAKERS.items():
+    setattr(_NumPy, _name, _property(_name, _make))
+
+
+def stand_in_for(name: str, value: Any) -> Any:
+    """What the user's code should get for a global, which may be one of these functions imported by name."""
+    return _stand_in(_MAKERS[name], name, value, True) if name in _MAKERS and value is vars(np)[name] else value
 
 
 class _Tracers:

@@ -48,7 +48,7 @@ _FORBIDDEN_OPS = {
 }
 _FORBIDDEN_ATTRIBUTES = ("_", "gi_", "cr_", "ag_", "tofile", "dump", "ctypes", "keywords")
 _ATTRIBUTE_OPS = ("LOAD_ATTR", "LOAD_METHOD")
-_RECORD_MEMBERS = frozenset(vars(collections.namedtuple("Record", ()))) | {"__annotations__", "__orig_bases__"}
+_RECORD_MEMBERS = {*vars(collections.namedtuple("Record", ()))}
 
 
 class Unproved(Exception):
@@ -92,7 +92,10 @@ def _reads(code: CodeType) -> list[_Read]:
 def _is_plain_record(kind: type) -> bool:
     """Whether it is a named tuple with no methods or class attributes of its own."""
     fields = getattr(kind, "_fields", None)
-    return kind.__bases__ == (tuple,) and fields is not None and vars(kind).keys() <= _RECORD_MEMBERS | set(fields)
+    if kind.__bases__ != (tuple,) or fields is None:
+        return False
+    added = vars(kind).keys() - _RECORD_MEMBERS - set(fields)
+    return all(name.startswith("__") and not callable(vars(kind)[name]) for name in added)
 
 
 def _is_pure_class(kind: type) -> bool:

@@ -167,6 +167,10 @@ class Trace:
             key = id(array) if type(array.base) is not np.ndarray else (address(array), array.strides)
         elif self.static:
             key = array.tobytes() if array.nbytes <= _KEYED_BY_CONTENT else None
+            self.numbers_used += 1
+            # It may have been made from number arguments, whose every value should not need new code.
+            if key and self.literals.varies((self.numbers_used, array.dtype, array.shape), key):
+                return self._input(as_array(array).copy())
         else:
             key = None
         if key is not None:
