@@ -5,8 +5,10 @@ import jax.extend
 import numpy as np
 from jaxlib import _hlo, _jax
 
+import dotfuse
 from dotfuse.hlo.parser import parse
 from dotfuse.hlo.printer import to_text
+from dotfuse.hlo.shapes import flattened
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.verify import verify
 
@@ -31,10 +33,11 @@ def assert_same(results, expected, tolerance=0.0):
 
 
 def assert_matches_xla(text, arrays, tolerance=0.0):
-    """The interpreter agrees with XLA on `text`, and both give the same again on what the printer makes of it."""
+    """The interpreter and the compiler agree with XLA on `text`, and printing it changes nothing."""
     graph, expected = parse(text), run_on_xla(text, arrays)
     verify(graph)
     assert_same(evaluate(graph, arrays), expected, tolerance)
+    assert_same(flattened(dotfuse.compile(text, allow_excess_precision=False)(*arrays)), expected, tolerance)
     printed = to_text(graph)
     assert_same(evaluate(parse(printed), arrays), expected, tolerance)
     assert_same(run_on_xla(printed, arrays), expected, tolerance)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hlo_oracle import assert_function_matches_xla, assert_matches_xla, assert_same, lowered, run_on_xla
 
+import dotfuse
 from dotfuse.errors import DotfuseError
 from dotfuse.hlo.parser import parse
 from dotfuse.ir.interpreter import evaluate
@@ -46,7 +47,9 @@ def test_optimised_dumps(function):
     x = normal(6, 8)
     compiled = lowered(function, x).compile()
     assert "fusion(" in compiled.as_text()
-    assert_same(evaluate(parse(compiled.as_text()), [x]), list(map(np.asarray, jax.tree.leaves(compiled(x)))), 2e-5)
+    expected = list(map(np.asarray, jax.tree.leaves(compiled(x))))
+    for result in (dotfuse.interpret(compiled.as_text(), x), dotfuse.compile(compiled.as_text())(x)):
+        assert_same(jax.tree.leaves(result), expected, 2e-5)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "c16"])
