@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prompt", nargs="?", default="The best way to learn how a compiler works is")
+    parser.add_argument("prompt", nargs="?", default="Once upon a time, in a village by the sea,")
     parser.add_argument("--tokens", type=int, default=64, help="how many to generate (default: %(default)s)")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
     options = parser.parse_args()
@@ -38,7 +38,7 @@ def main() -> int:
     first = generate(options.tokens, "dotfuse, at new lengths")
     again = generate(options.tokens, "dotfuse, at lengths seen before")
 
-    print(tokenizer.decode(again))
+    print(tokenizer.decode(again).strip())
     same = torch.equal(first, expected) and torch.equal(again, expected)
     print("The tokens are eager's." if same else "The tokens differ from eager's.")
     return 0 if same else 1

@@ -68,7 +68,7 @@ def test_training_follows_eager():
 
 
 @torch.no_grad()
-def test_generation_gives_eagers_tokens_and_plans_the_layers_once(compiles):
+def test_generation_gives_eagers_tokens_and_plans_nothing_for_a_new_length(compiles):
     sizes = {"vocab_size": 50, "n_embd": 16, "n_head": 2, "n_layer": 2, "bos_token_id": None, "eos_token_id": None}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, initializer_range=0.5)).eval()
     prompt = torch.randint(50, (1, 4))
@@ -77,5 +77,4 @@ def test_generation_gives_eagers_tokens_and_plans_the_layers_once(compiles):
     model.generate(prompt, max_new_tokens=5, do_sample=False)
     compiles.clear()
     assert torch.equal(model.generate(prompt, max_new_tokens=8, do_sample=False), expected)
-    # Four lengths are new to the dynamic graph. For each, the two products of one attention are all that is planned.
-    assert sum(node.op == "dot" for graph, _ in compiles for node in graph.nodes) == 4 * 2
+    assert not compiles

@@ -8,17 +8,18 @@ import numpy as np
 import torch
 
 from dotfuse.compiler import compile_graph
+from dotfuse.frontends.torch import padding
 from dotfuse.frontends.torch.lowering import lower
 from dotfuse.frontends.torch.rules.algebra import where
-from dotfuse.frontends.torch.rules.table import Failure
+from dotfuse.frontends.torch.rules.table import Context, Failure
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.source import FunctionText, listed
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES, as_tensor
 from dotfuse.frontends.torch.trace import Value
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node
-from dotfuse.ir.layout import Strides
-from dotfuse.ir.types import S32
+from dotfuse.ir.layout import Strides, dense_strides
+from dotfuse.ir.types import S32, S64
 from dotfuse.plan.options import Options
 
 Launcher = Callable[..., Sequence[torch.Tensor]]
@@ -31,7 +32,7 @@ _allocate = torch._C._dynamo.guards._empty_strided_cpu  # `torch.empty_strided` 
 class _Parameter(NamedTuple):
     node: Node
     strides: Strides
-    tensor: str  # its name in the launcher
+    address: str  # as the launcher spells it
 
 
 def _draw_seed() -> torch.Tensor:
@@ -53,15 +54,25 @@ def _raise(failure: Failure) -> None:
 
 class _Builder:
     def __init__(self) -> None:
-        self.text = FunctionText()
+        self.text, self.context = FunctionText(), Context()
         self.parameters: list[_Parameter] = []
         self.outputs: list[tuple[Node, Strides | None, int | None]] = []
         self.returned: list[str] = []  # the names of the arrays that the routine allocates
         self.afterwards: list[str] = []
 
-    def take(self, node: Node, strides: Strides, tensor: str) -> int:
-        self.parameters.append(_Parameter(node, strides, tensor))
+    def take(self, node: Node, strides: Strides, address: str) -> int:
+        self.parameters.append(_Parameter(node, strides, address))
         return len(self.parameters) - 1
+
+    def input(self, value: Value, argument: Any, name: str) -> Any:
+        if not value.is_tensor:
+            return argument
+        node = ops.parameter(dtype=value.dtype, shape=argument.shape)
+        self.take(node, argument.stride(), f"{name}.data_ptr()")
+        return node
+
+    def output(self, value: Value, node: Node, name: str) -> None:
+        self.give(node, value.strides_for(node.shape), name)
 
     def give(self, node: Node, strides: Strides, name: str) -> None:
         refer = self.text.refer
@@ -72,7 +83,8 @@ class _Builder:
             return
         arguments = listed(map(refer, (node.shape, strides, TORCH_DTYPES[node.dtype])))
         self.text.lines.append(f"{name} = {refer(_allocate)}({arguments})")
-        self.outputs.append((node, None, self.take(ops.parameter(dtype=node.dtype, shape=node.shape), strides, name)))
+        destination = ops.parameter(dtype=node.dtype, shape=node.shape)
+        self.outputs.append((node, None, self.take(destination, strides, f"{name}.data_ptr()")))
 
     def check(self, checks: Sequence[tuple[Node, Failure]]) -> None:
         flags, failures = zip(*checks, strict=True)
@@ -90,7 +102,7 @@ class _Builder:
         )
         routine = compile_graph(Graph([parameter.node for parameter in self.parameters], nodes), options).routine
         self.text.refer(routine)  # it owns the code and the constants
-        addresses = listed(f"{parameter.tensor}.data_ptr()" for parameter in self.parameters)
+        addresses = listed(parameter.address for parameter in self.parameters)
         assignment = f"{listed(self.returned)}= " if self.returned else ""
         self.text.lines += [
             f"{assignment}{self.text.refer(routine.call_addresses_on_openmp)}({addresses})",
@@ -98,32 +110,63 @@ class _Builder:
         ]
 
 
+class _PaddingBuilder(_Builder):
+    """Builds a launcher for every length that is padded to the same size as this call's."""
+
+    def __init__(self, part: Part, growing: int, arguments: Sequence[Any], amount: int) -> None:
+        super().__init__()
+        self.amount = amount
+        self.context.padding = self.padding = ops.parameter(dtype=S64, shape=())
+        [dim] = part.inputs[growing].varying_dims
+        self.text.lines.append(f"amount = {arguments[growing].shape[dim] + amount} - a{growing}.shape[{dim}]")
+        self.take(self.padding, (), f"{padding.AMOUNTS.ctypes.data} + {S64.itemsize} * amount")
+
+    def input(self, value: Value, argument: Any, name: str) -> Any:
+        if not value.varying_dims:
+            return super().input(value, argument, name) if value.is_tensor else argument + self.amount
+        shape = padding.padded_shape(value, argument.shape, self.amount)
+        parameter, node = padding.padded_parameter(value.dtype, shape, value.varying_dims[0], self.padding)
+        self.take(parameter, dense_strides(parameter.shape), f"{name}.data_ptr()")
+        return node
+
+    def output(self, value: Value, node: Node, name: str) -> None:
+        if not value.varying_dims:
+            return super().output(value, node, name)
+        [dim] = value.varying_dims
+        rows = padding.unpadded(node, dim, self.padding)
+        self.give(rows, dense_strides(rows.shape), name)
+        sizes = (f"{size} - amount" if number == dim else str(size) for number, size in enumerate(node.shape))
+        self.afterwards.append(f"{name}.resize_({listed(sizes)})")
+
+
 def make_launcher(
-    part: Part, arguments: Sequence[Any], constants: Mapping[Value, np.ndarray], specialise: bool
+    part: Part,
+    arguments: Sequence[Any],
+    constants: Mapping[Value, np.ndarray],
+    padded: tuple[int, int] | None = None,
 ) -> Launcher:
-    """The launcher takes the same `arguments`, one for each input of the part, and gives its outputs."""
-    builder, names = _Builder(), [f"a{number}" for number in range(len(arguments))]
-    known: dict[Value, Any] = {}
-    numbers = {}
-    for value, argument, name in zip(part.inputs, arguments, names, strict=True):
-        if value in constants:
-            known[value] = ops.constant(value=constants[value])
-        elif value.is_tensor:
-            known[value] = ops.parameter(dtype=value.dtype, shape=argument.shape)
-            numbers[value] = builder.take(known[value], argument.stride(), name)
-        else:
-            known[value] = argument
+    """The launcher takes `arguments` like these, one for each input of the part, and gives its outputs.
+
+    `padded` is the number of the growing input, and the amount of padding that these arguments get.
+    """
+    builder = _PaddingBuilder(part, padded[0], arguments, padded[1]) if padded else _Builder()
+    context, names = builder.context, [f"a{number}" for number in range(len(arguments))]
+    known = {
+        value: ops.constant(value=constants[value]) if value in constants else builder.input(value, argument, name)
+        for value, argument, name in zip(part.inputs, arguments, names, strict=True)
+    }
     uses = Counter([*(value for step in part.steps for value in step.operands), *part.outputs, *part.writes.values()])
-    context = lower(part.steps, known, uses)
+    lower(part.steps, known, uses, context)
     if context.draws:
         builder.text.lines.append(f"seed = {builder.text.refer(_draw_seed)}()")
-        builder.take(context.seed, (), "seed")
+        builder.take(context.seed, (), "seed.data_ptr()")
     results = [f"r{number}" for number in range(len(part.outputs))]
     for value, name in zip(part.outputs, results, strict=True):
-        builder.give(known[value], value.strides_for(known[value].shape), name)
-    builder.outputs += [(known[new], None, numbers[target]) for target, new in part.writes.items()]
+        builder.output(value, known[value], name)
+    numbers = {parameter.node: number for number, parameter in enumerate(builder.parameters)}
+    builder.outputs += [(known[new], None, numbers[known[target]]) for target, new in part.writes.items()]
     if context.checks:
         builder.check(context.checks)
-    builder.call(specialise)
+    builder.call(specialise=not any(step.varies for step in part.steps))
     builder.text.lines.append(f"return ({listed(results)})")
     return builder.text.define("launch", names)

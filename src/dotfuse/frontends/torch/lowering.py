@@ -14,9 +14,8 @@ from dotfuse.ir.graph import Node, located
 from dotfuse.ir.types import F32, NARROW_FLOATS
 
 
-def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value]) -> Context:
+def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value], context: Context) -> None:
     """Add the results of `steps` to `known`, which has a node or a number for each of their other operands."""
-    context = Context()
     for step in steps:
         args, kwargs = mapped(known.__getitem__, Value, (step.args, step.kwargs))
         if step.results:
@@ -36,7 +35,6 @@ def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value]) 
                     context.unrounded.pop(rounded, None)
                 elif value.dtype in NARROW_FLOATS and node.dtype == F32:
                     context.unrounded[rounded] = node
-    return context
 
 
 def _obstacle_to(step: Step) -> str | None:
@@ -52,7 +50,7 @@ def _obstacle_to(step: Step) -> str | None:
         x: ops.parameter(dtype=x.dtype, shape=x.shape) if x.is_tensor else x.number for x in step.operands
     }
     try:
-        lower([step], known, Counter())
+        lower([step], known, Counter(), Context())
     except (UnsupportedError, DTypeError) as refusal:
         return refusal.cause
     for value in step.results:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dotfuse.frontends.torch import padding
 from dotfuse.frontends.torch.launcher import Launcher, make_launcher
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.tensors import as_array
@@ -51,7 +52,7 @@ class Plans:
     """A key is the sizes of a call and the stamp of its weights."""
 
     def __init__(self, part: Part, trace: Trace) -> None:
-        self.part, self.specialise = part, not any(step.varies for step in part.steps)
+        self.part, self.growing = part, padding.growing_input(part)
         self.literals = {value: trace.constants[value] for value in part.inputs if value in trace.constants}
         self.frozen = {value: number for number, value in enumerate(part.inputs) if value in trace.weights}
         self.limit = min(max(KEPT_STEPS // (len(part.steps) + 1), KEPT_LAUNCHERS[0]), KEPT_LAUNCHERS[-1])
@@ -64,13 +65,29 @@ class Plans:
             weights: dict[Value, torch.Tensor] = {value: arguments[number] for value, number in self.frozen.items()}
             if weights and self.instance_of(list(weights.values()), key[1]).changes > MAX_REFREEZES:
                 key, weights = (key[0], ()), {}
-            launcher = self.launchers.get(key)
+            padded = self.padding_for(arguments)
+            shared = (self.padded_sizes(arguments, padded[1]), key[1]) if padded else key
+            launcher = self.launchers.get(key) or self.launchers.get(shared)
             if launcher is None:
                 constants = {value: _snapshot(tensor) for value, tensor in (self.literals | weights).items()}
-                self.launchers[key] = launcher = make_launcher(self.part, arguments, constants, self.specialise)
-                for oldest in list(self.launchers)[: -self.limit]:
-                    self.launchers.pop(oldest, None)
+                launcher = make_launcher(self.part, arguments, constants, padded)
+            self.launchers[shared] = self.launchers[key] = launcher
+            while len(self.launchers) > self.limit:
+                self.launchers.pop(next(iter(self.launchers)), None)
             return launcher
+
+    def padding_for(self, arguments: Sequence[Any]) -> tuple[int, int] | None:
+        if self.growing is None or (amount := padding.amount_for(self.part, self.growing, arguments)) is None:
+            return None
+        return self.growing, amount
+
+    def padded_sizes(self, arguments: Sequence[Any], amount: int) -> Hashable:
+        def sizes(value: Value, argument: Any) -> Hashable:
+            if value.varying_dims:
+                return padding.padded_shape(value, argument.shape, amount)
+            return (argument.shape, argument.stride()) if value.is_tensor else argument + amount
+
+        return "padded", *map(sizes, self.part.inputs, arguments)
 
     def instance_of(self, weights: Sequence[torch.Tensor], stamp: Hashable) -> _Instance:
         identity = tuple(map(id, weights))

@@ -32,6 +32,7 @@ class Value:
     dtype: DType
     shape: tuple[int, ...]
     strides: Strides
+    varying_dims: tuple[int, ...] = ()
 
     def __init__(self, example: Any) -> None:
         self.is_tensor = isinstance(example, torch.Tensor)
@@ -53,7 +54,8 @@ class Value:
             return f"a tensor has the type {tensor.dtype}"
         self.dtype = DTYPES[tensor.dtype]
         self.shape, self.strides = tuple(map(_hint, tensor.shape)), tuple(map(_hint, tensor.stride()))
-        self.varies = any(map(_varies, (*tensor.shape, *tensor.stride())))
+        self.varying_dims = tuple(dim for dim, size in enumerate(tensor.shape) if _varies(size))
+        self.varies = bool(self.varying_dims) or any(map(_varies, tensor.stride()))
         return "a size depends on the data" if None in self.shape + self.strides else None
 
     @property

@@ -63,9 +63,11 @@ def attention(
     if dropout:
         raise UnsupportedError("it has dropout")
     scores = _scores(queries, keys, attn_mask, causal, scale)
+    if context.padding:
+        scores = where(le(context.padding, positions(scores.shape[-1:], 0)), scores, -math.inf)
     last = [scores.rank - 1]
-    powers, summed, shift = softmax_terms(scores, last)
-    mixed = product(build.cast(powers, values.dtype), values, (-1, -2), 2)
+    powers, summed, shift = softmax_terms(scores, last, values.dtype)
+    mixed = product(powers, values, (-1, -2), 2)
     result = mul(mixed, spread(div(1, summed), mixed, last))
     log_sum = where(eq(shift, np.finfo(shift.dtype).min), 0, add(shift, log(summed)))
     rows = queries.shape[:-1]

@@ -51,7 +51,7 @@ def _indexed_shape(x: Node, dims: Sequence[int], coordinates: Node) -> list[int]
     return [next(sizes if dim in sliced else counts) for dim in range(len(sliced) + coordinates.rank - 1)]
 
 
-def _take(x: Node, indices: dict[int, Node]) -> Node:
+def take(x: Node, indices: dict[int, Node]) -> Node:
     dims, coordinates = list(indices), _coordinates(list(indices.values()))
     if not x.size:
         return build.full(0, x.dtype, _indexed_shape(x, dims, coordinates))
@@ -101,7 +101,7 @@ def _by_dim(context: Context, x: Node, indices: Indices, check: bool) -> dict[in
 
 
 def _index(check: bool, context: Context, x: Node, indices: Indices) -> Node:
-    return _take(x, _by_dim(context, x, indices, check))
+    return take(x, _by_dim(context, x, indices, check))
 
 
 def _index_put(
@@ -126,12 +126,12 @@ def diagonal(context: Context, x: Node, offset: int = 0, first: int = 0, second:
     steps = ops.iota(dtype=S64, shape=[max(min(x.shape[dim] - start for dim, start in starts.items()), 0)], dim=0)
     others = [dim for dim in range(x.rank) if dim not in starts]
     indices = {dim: add(steps, start) for dim, start in enumerate(starts.values(), len(others))}
-    return _take(build.transpose(x, [*others, *starts]), indices)
+    return take(build.transpose(x, [*others, *starts]), indices)
 
 
 @rule("embedding")
 def embedding(context: Context, table: Node, index: Node, *gradient_options: Any) -> Node:
-    return _take(table, {0: _checked(context, index, table, 0)})
+    return take(table, {0: _checked(context, index, table, 0)})
 
 
 @rule("embedding_dense_backward")
@@ -154,7 +154,7 @@ def _one_dim(context: Context, x: Node, dim: int, index: Node) -> dict[int, Node
 
 @rule("index_select")
 def index_select(context: Context, x: Node, dim: int, index: Node) -> Node:
-    result = _take(_vector(x), _one_dim(context, x, dim, index))
+    result = take(_vector(x), _one_dim(context, x, dim, index))
     return result if x.rank else build.reshape(result, ())
 
 

@@ -22,9 +22,10 @@ from dotfuse.frontends.torch.rules.algebra import (
     total,
     with_dims_kept,
 )
-from dotfuse.frontends.torch.rules.table import Context, rule
+from dotfuse.frontends.torch.rules.table import Context, rule, working_type
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
+from dotfuse.ir.types import DType
 
 Vector = Node | None
 
@@ -47,18 +48,21 @@ def log_softmax(context: Context, x: Node, dim: int, half_to_float: bool) -> Nod
     return sub(shifted, spread(log(total(exp(shifted), dims)), x, dims))
 
 
-def softmax_terms(x: Node, dims: Ints) -> tuple[Node, Node, Node]:
-    """The powers, their sum and the shift of a softmax that gives zeros where every element is minus infinity."""
+def softmax_terms(x: Node, dims: Ints, dtype: DType) -> tuple[Node, Node, Node]:
+    """The powers, their sum and the shift of a softmax that gives zeros where every element is minus infinity.
+
+    The powers are rounded to `dtype` before they are summed, so that they are stored once and the weights sum to 1.
+    """
     # The lowest finite shift leaves such a row's powers at 0. Any other row has a power of 1.
     shift = maximum(build.reduce_with("maximum", x, dims), np.finfo(x.dtype).min)
-    powers = exp(sub(x, spread(shift, x, dims)))
-    return powers, maximum(total(powers, dims), 1), shift
+    powers = build.cast(exp(sub(x, spread(shift, x, dims))), dtype)
+    return powers, maximum(total(build.cast(powers, x.dtype), dims), 1), shift
 
 
 @rule("_safe_softmax")
 def safe_softmax(context: Context, x: Node, dim: int, dtype: Any = None) -> Node:
     dims = axes(x, dim)
-    powers, summed, _ = softmax_terms(context.wide(x), dims)
+    powers, summed, _ = softmax_terms(context.wide(x), dims, working_type(context.dtype))
     return mul(powers, spread(div(1, summed), x, dims))
 
 

@@ -57,7 +57,8 @@ def working_type(dtype: DType) -> DType:
 class Context:
     dtype: DType  # of the first result of the op that is being lowered
 
-    def __init__(self) -> None:
+    def __init__(self, padding: Node | None = None) -> None:
+        self.padding = padding  # how many of the first keys of each attention are not real
         self.checks: list[tuple[Node, Failure]] = []
         self.seed = ops.parameter(dtype=U64, shape=())
         self.draws = 0
