@@ -2,6 +2,9 @@
 
 A pure instruction is written once, in the outermost scope where its operands exist, though never outside the `when`
 that guards it. Kernels thus get common subexpressions and loop-invariant code without LLVM's optimiser.
+
+LLVM breaks a vector into scalars where it crosses from one block to another, unless its lanes are a power of two. So
+other vectors are never moved, and a variable holds them in parts.
 """
 
 from __future__ import annotations
@@ -40,19 +43,33 @@ class _Scope:
         self.written: dict[str, str] = {}
 
 
+def _whole_parts(lanes: int) -> list[tuple[int, int]]:
+    """The start and the lanes of each part of a vector, in powers of two."""
+    widths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
+    return [(sum(widths[:i]), width) for i, width in enumerate(widths)]
+
+
+def _masked_parts(lanes: int) -> list[tuple[int, int]]:
+    """LLVM builds the mask of a long odd vector bit by bit, so those are loaded and stored in parts."""
+    return _whole_parts(lanes) if lanes > 16 and lanes % 2 == 0 else [(0, lanes)]
+
+
 class Variable:
     """A value that changes. It lives in a register once LLVM has run."""
 
     def __init__(self, b: Builder, initial: Value) -> None:
         self.b, self.dtype, self.lanes = b, initial.dtype, initial.lanes
-        self.slot = b.allocate(initial.type)
+        self.slots = {part: b.allocate(llvm_type(self.dtype, part[1])) for part in _whole_parts(self.lanes)}
         self.set(initial)
 
     def get(self) -> Value:
-        return self.b.perform(f"load {llvm_type(self.dtype, self.lanes)}, ptr {self.slot}", self.dtype, self.lanes)
+        loads = ((f"load {llvm_type(self.dtype, lanes)}, ptr {slot}", lanes) for (_, lanes), slot in self.slots.items())
+        return self.b.concatenate([self.b.perform(text, self.dtype, lanes) for text, lanes in loads])
 
     def set(self, value: Any) -> None:
-        self.b.write(f"store {self.b.splat(self.b.value(value, self.dtype), self.lanes)}, ptr {self.slot}")
+        whole = self.b.splat(self.b.value(value, self.dtype), self.lanes)
+        for part, slot in self.slots.items():
+            self.b.write(f"store {self.b.part(whole, *part)}, ptr {slot}")
 
 
 class Builder:
@@ -86,9 +103,9 @@ class Builder:
     def write(self, *lines: str) -> None:
         self._scopes[-1].lines += lines
 
-    def pure(self, text: str, *operands: Operand) -> tuple[str, int]:
+    def pure(self, text: str, *operands: Operand, stays: bool = False) -> tuple[str, int]:
         """Write an instruction with no effects. Gives its name and its depth."""
-        outermost = max([operand.depth for operand in operands], default=0)
+        outermost = self.depth if stays else max([operand.depth for operand in operands], default=0)
         for depth in range(outermost, len(self._scopes)):
             if ref := self._scopes[depth].written.get(text):
                 return ref, depth
@@ -99,7 +116,7 @@ class Builder:
         return ref, depth
 
     def compute(self, text: str, dtype: DType, lanes: int, *operands: Operand) -> Value:
-        ref, depth = self.pure(text, *operands)
+        ref, depth = self.pure(text, *operands, stays=lanes & (lanes - 1) > 0)
         return Value(self, ref, dtype, lanes, depth)
 
     def perform(self, text: str, dtype: DType, lanes: int = 1) -> Value:
@@ -231,7 +248,8 @@ class Builder:
             return self.load(at.to(U8), lanes, mask, fixed=fixed).ne(0)
         if mask is None:
             return self._read(f"load {llvm_type(at.dtype, lanes)}, {at}, align 1", at.dtype, lanes, fixed, at)
-        return self._masked_read("load", at, at.dtype, mask, fixed)
+        masks = {start: self.part(mask, start, count) for start, count in _masked_parts(lanes)}
+        return self.concatenate([self._masked_read("load", at + i, at.dtype, part, fixed) for i, part in masks.items()])
 
     def gather(self, at: Pointer, offsets: Value, mask: Value | None = None, *, fixed: bool = False) -> Value:
         if at.dtype == PRED:
@@ -252,7 +270,19 @@ class Builder:
             with self.when(mask):
                 self.store(at, x)
         else:
-            self._masked_write("store", at, x, mask)
+            for start, lanes in _masked_parts(x.lanes):
+                parts = (self.part(self.splat(whole, x.lanes), start, lanes) for whole in (x, mask))
+                self._masked_write("store", at.to(x.dtype) + start, *parts)
+
+    def stream(self, at: Pointer, x: Value) -> None:
+        """Store whole, aligned lines past the caches. `fence` must follow before another thread reads them."""
+        self.write(f"store {x.cast(U8) if x.dtype == PRED else x}, {at}, align 64, !nontemporal !0")
+
+    def fence(self) -> None:
+        self.write("fence seq_cst")
+
+    def address(self, at: Pointer) -> Value:
+        return self.compute(f"ptrtoint {at} to i64", S64, 1, at)
 
     def scatter(self, at: Pointer, offsets: Value, x: Value, mask: Value | None = None) -> None:
         mask = self.constant(True, PRED, x.lanes) if mask is None else mask

@@ -11,7 +11,8 @@ from dotfuse.codegen.panels import Panel, Panels, Range
 from dotfuse.codegen.points import Evaluator, Point, View, coordinates
 from dotfuse.codegen.values import Index, Operand, Pointer, Value
 from dotfuse.ir.types import S64, U8, U32
-from dotfuse.plan.contraction import LINE, MIRROR_BAND, ContractionSpec, MirrorSpec
+from dotfuse.plan.contraction import MIRROR_BAND, ContractionSpec, MirrorSpec
+from dotfuse.plan.cost import LINE
 from dotfuse.plan.nest import FREE, ROW, Packing, Product
 from dotfuse.targets.families import Mac
 

@@ -11,6 +11,7 @@ from dotfuse.codegen.entry import Entry
 from dotfuse.codegen.lanes import Spread, transposed
 from dotfuse.codegen.points import Evaluator, Point, View, coordinates
 from dotfuse.codegen.values import Index, Value
+from dotfuse.plan.cost import LINE
 from dotfuse.plan.loops import STAGE, LoopSpec
 from dotfuse.plan.nest import FREE, SUMMED, Product
 
@@ -43,6 +44,8 @@ class _LoopKernel:
         else:
             for point in self._loops(self.free[:axis], {}):
                 self._row(point, self.ranges[axis])
+        if self.spec.streams:
+            self.b.fence()
 
     def _loops(self, axes: Sequence[int], outer: Point) -> Iterator[Point]:
         """Gives one point, inside a loop for each axis."""
@@ -68,8 +71,20 @@ class _LoopKernel:
                         yield {**outer, axis: index}, Spread(axes, (width, *inner), valid)
 
     def _row(self, outer: Point, bounds: Range) -> None:
+        if self.spec.streams:
+            bounds = self._up_to_a_line(outer, bounds), bounds[1]
         for point, spread in self._vectors(outer, bounds):
-            self.nest.finish(point, spread, self._fold_across(point, spread) if self.fold else ())
+            totals = self._fold_across(point, spread) if self.fold else ()
+            self.nest.finish(point, spread, totals, streams=self.spec.streams and spread.valid is None)
+
+    def _up_to_a_line(self, outer: Point, bounds: Range) -> Index:
+        """Finish the start of a row, as far as its result's next cache line, and give the index there."""
+        b, (axis, _, width, _) = self.b, self.spec.lanes
+        at = self.nest.views[self.spec.body.stores[0].access].at({**outer, axis: bounds[0]})
+        aligned = b.smaller(bounds[0] + (-b.address(at) & LINE - 1) // at.dtype.itemsize, bounds[1])
+        with b.when(b.index(aligned) > bounds[0]), b.loop(bounds[0], aligned, width) as index:
+            self.nest.finish({**outer, axis: index}, Spread((axis,), (width,), aligned - index))
+        return aligned
 
     # Folds
 

@@ -100,8 +100,11 @@ class Evaluator:
             return self.b.gather(at, shift + spread.offsets(self.b, view.strides), spread.mask(self.b), fixed=fixed)
         return load_lanes(self.b, at if shift is None else at + shift, view.strides, spread, fixed=fixed)
 
-    def finish(self, point: Point, spread: Spread, totals: Sequence[Value] = ()) -> None:
-        """Run the stores. Every value is computed first, because a result may replace an operand."""
+    def finish(self, point: Point, spread: Spread, totals: Sequence[Value] = (), *, streams: bool = False) -> None:
+        """Run the stores. Every value is computed first, because a result may replace an operand.
+
+        With `streams`, the first store covers whole lines, and bypasses the caches.
+        """
         b, stores = self.b, self.body.stores
         roots = [term for store in stores for term in store.terms]
         values = dict(zip(roots, self.values(roots, point, spread, totals), strict=True))
@@ -111,7 +114,9 @@ class Evaluator:
             if store.mask is not None:
                 mask = values[store.mask] if mask is None else mask & values[store.mask]
             shift = None if store.shift is None else values[store.shift]
-            if shift is not None and shift.lanes > 1:
+            if streams and store is stores[0]:
+                b.stream(at, b.splat(value, spread.lanes))
+            elif shift is not None and shift.lanes > 1:
                 b.scatter(at, shift + spread.offsets(b, view.strides), b.splat(value, shift.lanes), mask)
             else:
                 store_lanes(b, at if shift is None else at + shift, view.strides, spread, value, mask)

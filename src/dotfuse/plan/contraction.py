@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dotfuse.plan.body import Body, Kernel, body_of
-from dotfuse.plan.cost import BYTES_PER_CYCLE, ceil_div, cycles, epilogue_cost, round_up, task_count
+from dotfuse.plan.cost import BYTES_PER_CYCLE, LINE, ceil_div, cycles, epilogue_cost, round_up, task_count
 from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
@@ -12,7 +12,6 @@ from dotfuse.plan.products import COPY, TURN, panel_strides
 from dotfuse.plan.tiles import MANY_ROWS, heights
 from dotfuse.targets.host import Machine
 
-LINE = 64
 STREAMS = 16  # rows of a large operand that are read in place side by side
 IN_REGISTERS = 4  # an epilogue of no more ops is written out for each row of a tile
 SLOW_CORE = 0.3  # the share of a task that others may wait for at the end

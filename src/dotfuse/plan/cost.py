@@ -11,10 +11,11 @@ PARALLEL_CYCLES = 10_000
 # More tasks than threads let the others make up for a slow core.
 TASKS_PER_THREAD = 8
 BYTES_PER_CYCLE = 24
+LINE = 64
 VECTOR_OPS_PER_CYCLE = 2
 
 _FREE_OPS = "argument bitcast-convert complex constant convert imag load position real total"
-_SLOW_OPS = "divide remainder rsqrt sqrt"
+_SLOW_OPS = "divide lookup remainder rsqrt sqrt"
 _FUNCTIONS = (
     "acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exponential exponential-minus-one log log-plus-one "
     "logistic power sine sinh tan tanh"

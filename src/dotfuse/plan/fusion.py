@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from dotfuse.ir.graph import Graph, Node
+from dotfuse.passes.patterns import VIEWS
 from dotfuse.plan.cost import op_cost
 from dotfuse.plan.formula import is_elementwise
-from dotfuse.plan.indexing import VIEWS
 
 MAX_KERNEL_NODES = 160  # for one result; it bounds compile time and recursion
 MAX_GROUP_NODES = 400

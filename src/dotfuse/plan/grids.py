@@ -75,6 +75,8 @@ def choose_grid(members: Sequence[Nest], dims: Sequence[Dim], work: float, machi
     blocks = math.prod(dim.size for dim in dims[:-1]) * ceil_div(dims[-1].size, block)
     time = min(ceil_div(blocks, threads) * share, 1 / threads + share * (1 - 1 / threads))
     thin = block < _block_limits(members, dims[-1], MIN_TILES, machine)[1]
+    if 4 * block < _block_limits(members, dims[-1], 0, machine)[1] and block < dims[-1].size:
+        time = math.inf  # runs this short would waste lanes and cache lines
     return Grid(dims, block, 1 / (time * threads), shared * share, _panel_bytes(members, dims, block), thin)
 
 

@@ -81,9 +81,6 @@ def _digits(number: int, units: Sequence[int]) -> list[int]:
     return digits
 
 
-VIEWS = frozenset({"broadcast", "reshape", "reverse", "slice", "transpose", "window"})
-
-
 def view_layout(node: Node) -> Layout:
     """Where each element of a view is in its operand."""
     attrs, source = node.attrs, node.operands[0].shape

@@ -8,10 +8,11 @@ from dotfuse.ir.build import identity, monoid_of
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Layout, dense_strides
 from dotfuse.ir.types import S64, ArrayType, DType, Shape
+from dotfuse.passes.patterns import VIEWS, uniform_value
 from dotfuse.plan.buffers import Buffer, Stored
 from dotfuse.plan.formula import Formula, Term, constant_term, formula_of, op_term
 from dotfuse.plan.fusion import is_symmetric
-from dotfuse.plan.indexing import VIEWS, Counter, Position, steps_of, through, unsplit, view_layout
+from dotfuse.plan.indexing import Counter, Position, steps_of, through, unsplit, view_layout
 from dotfuse.plan.nest import FREE, SUMMED, Access, Nest, Product, Reduction, Store
 from dotfuse.plan.program import KernelInfo
 
@@ -92,15 +93,18 @@ class Inliner:
         self, node: Node, array: Stored, starts: Sequence[Node], position: Position
     ) -> tuple[Stored, int | None]:
         """For a lookup or an update: the view that its position walks, and the term that its starts add."""
-        strides = array.layout.strides
+        _, strides, offset = array.layout
         shift = None
         for start, dim in zip(starts, node.attrs["start_dims"], strict=True):
+            if (known := uniform_value(start)) is not None:
+                offset += int(known) * strides[dim]
+                continue
             step = self.term(
                 Term("multiply", S64, (self.value(start, position), self._position((strides[dim], ()), S64)))
             )
             shift = step if shift is None else self.term(Term("add", S64, (shift, step)))
         walks = tuple(0 if dim is None else strides[dim] for dim in node.attrs["walks"])
-        return array._replace(layout=Layout(node.operands[-1].shape, walks, array.layout.offset)), shift
+        return array._replace(layout=Layout(node.operands[-1].shape, walks, offset)), shift
 
     def _operand_position(
         self, node: Node, position: Position, operand: Node, kept: Sequence[int | None], summed: Sequence[int]

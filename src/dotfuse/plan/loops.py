@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dotfuse.plan.body import NEAR, Body, Kernel, body_of
-from dotfuse.plan.cost import PARALLEL_CYCLES, ceil_div, cut, cycles, epilogue_cost, task_count, terms_cost
+from dotfuse.plan.cost import LINE, PARALLEL_CYCLES, ceil_div, cut, cycles, epilogue_cost, task_count, terms_cost
 from dotfuse.plan.nest import FREE, SUMMED, Axis, Nest, Reduction, outermost_first
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.split import SPREAD, split_sum
@@ -35,6 +35,7 @@ class LoopSpec(NamedTuple):
     lanes: Lanes
     unrolled: bool  # whether the summed axes are written out
     staged: tuple[int, ...]  # operands that are contiguous along the axis before `lanes.axis`
+    streams: bool  # whether the first result is written past the caches
 
 
 def arrange(nest: Nest) -> Nest:
@@ -135,7 +136,20 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     width = lanes.step * math.prod(nest.sizes[lanes.axis + 1 : lanes.axis + 1 + lanes.folded])
     summary = f"loops {'x'.join(map(str, nest.sizes))}, {width} lanes {'along the sum' if along else 'a step'}"
     summary += f", transposed in blocks of {STAGE}" if staged else ""
-    return Kernel(LoopSpec(body, cuts, lanes, unrolled, staged), tuple(parameters.values), tasks, 0, summary)
+    streams = _streams(nest, lanes, machine) and not staged and not parameters.specialise
+    spec = LoopSpec(body, cuts, lanes, unrolled, staged, streams)
+    return Kernel(spec, tuple(parameters.values), tasks, 0, summary + ", written past the caches" * streams)
+
+
+def _streams(nest: Nest, lanes: Lanes, machine: Machine) -> bool:
+    """A result that cannot stay in cache anyway is written without first being read, which saves a transfer."""
+    output, store = nest.output, nest.stores[0]
+    if nest.fold or lanes.folded or store.terms != [store.value] or output.strides[lanes.axis] != 1:
+        return False
+    size = output.dtype.itemsize
+    whole_lines = lanes.step * size % LINE == 0 and nest.sizes[lanes.axis] * size >= 32 * LINE and size <= 8
+    too_large = sum(map(nest.footprint, nest.accesses)) > machine.caches.l3
+    return whole_lines and too_large and nest.writes.isdisjoint(nest.reads)
 
 
 def _with_strides_built_in(body: Body, nest: Nest, axis: int) -> Body:

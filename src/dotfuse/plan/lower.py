@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Layout
 from dotfuse.ir.types import PRED, ArrayType, Shape
+from dotfuse.passes.patterns import VIEWS, uniform_value
 from dotfuse.plan.buffers import Buffer, Stored, dense_temporary, stored_constant, temporary
 from dotfuse.plan.formula import formula_of, is_elementwise
 from dotfuse.plan.fusion import fuse, is_invariant
-from dotfuse.plan.indexing import VIEWS, sliced
+from dotfuse.plan.indexing import sliced
 from dotfuse.plan.inline import Inliner
 from dotfuse.plan.items import Control, Item, Whole
 from dotfuse.plan.nest import Nest
@@ -188,7 +189,7 @@ class _Lowering:
         if combiner:
             olds = [inliner.load(view, inliner.here, shift) for view, shift in targets]
             values = inliner.apply(formula_of(combiner), [old for old in olds if old is not None] + values)
-        mask = None if _is_all_true(applies) else inliner.value(applies, inliner.here)
+        mask = None if uniform_value(applies) else inliner.value(applies, inliner.here)
         for (view, shift), value in zip(targets, values, strict=True):
             inliner.store(view, value, shift, mask)
         inliner.credit(node)
@@ -230,9 +231,3 @@ _SPECIAL = {
     "update": _Lowering._update,
     "while": _Lowering._while,
 }
-
-
-def _is_all_true(node: Node) -> bool:
-    while node.op in VIEWS:
-        node = node.operands[0]
-    return node.op == "constant" and bool(node.attrs["value"].all())
