@@ -1,0 +1,74 @@
+"""A long campaign of random graphs against the interpreter and XLA: python fuzz/graphs.py --seconds 600
+
+Every array touches a protected page. A seed picks the graph, the target and how it is compiled, so
+`--seed N --seconds 0` repeats one, and `--verbose` places a crash.
+"""
+
+import argparse
+import contextlib
+import faulthandler
+import itertools
+import os
+import random
+import sys
+import time
+import traceback
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from guard_pages import check_sample, run_guarded
+from kernel_samples import KINDS, TYPES, assert_close
+from machines import compiled, cramped
+from random_graphs import RandomGraph
+
+from dotfuse.hlo.printer import to_text
+from dotfuse.ir.interpreter import evaluate
+from dotfuse.targets.host import available_targets
+
+
+def check_graph(seed: int, choices: random.Random, options: argparse.Namespace) -> None:
+    program = RandomGraph(seed, options.steps)
+    graph, arrays, specialise = program.graph, program.arrays, choices.random() < 0.6
+    expected = evaluate(graph, arrays)
+    with cramped(choices.choice([1, 3, 8])) if choices.random() < 0.5 else contextlib.nullcontext():
+        results = compiled(graph, arrays, specialise=specialise).routine.call(*arrays)
+        assert_close(results, expected)
+        for guarded in run_guarded(graph, arrays, program.rng, specialise=specialise):
+            assert_close(guarded, expected)
+    if options.xla:
+        from hlo_oracle import run_on_xla
+
+        assert_close(results, run_on_xla(to_text(graph), arrays))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=1000, help="the first seed")
+    parser.add_argument("--steps", type=int, default=8, help="the most steps in a graph")
+    parser.add_argument("--xla", action=argparse.BooleanOptionalAction, default=True, help="compare with XLA too")
+    parser.add_argument("--verbose", action="store_true", help="print each seed before it runs")
+    options = parser.parse_args()
+    faulthandler.enable()
+    deadline, failures = time.monotonic() + options.seconds, 0
+    for seed in itertools.count(options.seed):
+        choices = random.Random(seed)
+        os.environ["DOTFUSE_MAX_ISA"] = target = choices.choice(available_targets()).name
+        if options.verbose:
+            print(seed, target, flush=True)
+        try:
+            check_graph(seed, choices, options)
+            # Random graphs have few types, and no gathers, sorts or convolutions.
+            check_sample(choices.choice(list(KINDS)), choices.choice(TYPES), seed)
+        except Exception:
+            failures += 1
+            print(f"FAILED seed {seed} on {target}\n{traceback.format_exc()}", flush=True)
+        if time.monotonic() > deadline:
+            break
+    print(f"seeds {options.seed} to {seed}: {failures} failed")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
