@@ -12,19 +12,17 @@
 at any time. A call with keywords always goes to `on_miss`.
 """
 
-import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dotfuse.runtime.core import core
-from dotfuse.runtime.guards import ABSENT, Argument, Entry, Result, Returns, Unguardable, Watch, entry_for_examples
+from dotfuse.runtime.guards import ABSENT, Argument, Attribute, Entry, EntryWriter, Item, Result, Returns, Unguardable
 from dotfuse.runtime.routine import Routine
 from dotfuse.runtime.threads import get_num_threads
 
-__all__ = ["ABSENT", "Argument", "Dispatcher", "Result", "Watch"]
+__all__ = ["ABSENT", "Argument", "Attribute", "Dispatcher", "Item", "Result"]
 
 _BUCKETS = 256
 
@@ -39,7 +37,7 @@ class Dispatcher:
     def __init__(self, on_miss: Callable[..., Any], capacity: int = 512) -> None:
         self._capacity = capacity
         self._buckets: list[tuple[Entry, ...]] = [()] * _BUCKETS
-        self._entries: dict[bytes, tuple[int, list[Any]]] = {}  # by guards, oldest first: bucket and weak references
+        self._bucket_of: dict[bytes, int] = {}  # for each entry's words, oldest first
         self.call: Callable[..., Any] = core().dispatcher(self._buckets, on_miss)
 
     def add(
@@ -50,8 +48,10 @@ class Dispatcher:
         feeds: Sequence[int | np.ndarray] | None = None,
         returns: Returns = None,
         same: Sequence[tuple[int, int]] = (),
-        watches: Sequence[Watch] = (),
-        finish: Callable[[Any], Any] | None = None,
+        distinct: Sequence[tuple[int, int]] = (),
+        ranges: Mapping[int, tuple[int, int]] | None = None,
+        watches: Sequence[Item | Attribute] = (),
+        finish: Callable[..., Any] | None = None,
     ) -> bool:
         """Run `routine` for calls like `call(*examples)`, while the thread count is what it is now.
 
@@ -60,50 +60,46 @@ class Dispatcher:
 
         - An exact ndarray: dtype, shape, strides (but not of size-1 dims) and alignment. The routine gets the address
           of its first element, so it may declare another shape over the same memory. One that is written must be
-          writeable and must not overlap any other array, except that each pair of positions in `same` must be the
-          very same view.
+          writeable, and must not overlap another that feeds the routine unless `same` pairs them as the very same view.
+        - Each pair of positions in `same`: arrays that start at one address. In `distinct`: arrays that do not.
         - A Python bool, int, float or complex that feeds the routine: its exact type. The value is converted to the
           rank-0 argument's dtype, which may be pred, an integer, f32, f64, c64 or c128, but not of a lower kind. An
-          int that is out of range misses.
+          int misses if it is outside that dtype's range, or the inclusive one that `ranges` gives for its position.
         - A NumPy scalar that feeds an argument of its own dtype: its type.
-        - Anything else, scalars that feed nothing too: identity. Where the object allows weak references, the entry
-          does not keep it alive, and goes when it does.
-        - Each of `watches`: a name still has the same value.
+        - A Python int or float that feeds nothing: its type and bits.
+        - Anything else: identity. If the object allows weak references, the entry goes when it does.
+        - Each of `watches`: a dict's item or an object's attribute is still the same object, or still ABSENT.
 
         `returns` is one `Result` or `Argument`, or a plain tuple of them. By default it is a tuple of all results.
-        If there is a `finish`, the call gives `finish(what it would have given)`.
+        If there is a `finish`, the call gives `finish(what it would have given, *arguments)`.
 
         Gives False, and adds nothing, if these examples cannot be passed to the routine as they are.
         """
+        writer = EntryWriter(routine.encoded, len(examples))
+        key = b""
         try:
-            entry, known_by_identity = entry_for_examples(
-                examples, routine.encoded, feeds, returns, same, watches, finish, get_num_threads()
-            )
+            writer.guard_examples(examples, feeds, same, distinct, ranges or {}, lambda _: self._remove(key))
         except Unguardable:
             return False
-        words, bucket = entry.words, core().hash_arguments(*examples) % _BUCKETS
-        references = [self._reference(thing, words) for thing in known_by_identity]
-        self._remove(words)
-        self._entries[words] = bucket, references
-        # The bucket holds the references too, so that no race leaves a guard on an address that is used again.
-        self._buckets[bucket] = (entry._replace(kept=(entry.kept, references)), *self._buckets[bucket])
-        if len(self._entries) > self._capacity:
-            for oldest in list(self._entries)[: -self._capacity]:
+        for watch in watches:
+            writer.watch(watch)
+        entry = writer.entry(get_num_threads(), returns, finish)
+        key, bucket = entry.words, core().hash_arguments(*examples) % _BUCKETS
+        self._remove(key)
+        self._buckets[bucket] = (entry, *self._buckets[bucket])
+        self._bucket_of[key] = bucket
+        if len(self._bucket_of) > self._capacity:
+            for oldest in list(self._bucket_of)[: -self._capacity]:
                 self._remove(oldest)
         return True
 
     def clear(self) -> None:
+        self._bucket_of.clear()
         self._buckets[:] = [()] * _BUCKETS
-        self._entries.clear()
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._bucket_of)
 
-    def _reference(self, thing: Any, words: bytes) -> Any:
-        with suppress(TypeError):
-            return weakref.ref(thing, lambda _: self._remove(words))
-        return thing
-
-    def _remove(self, words: bytes) -> None:
-        if found := self._entries.pop(words, None):
-            self._buckets[found[0]] = tuple([entry for entry in self._buckets[found[0]] if entry.words != words])
+    def _remove(self, key: bytes) -> None:
+        if (bucket := self._bucket_of.pop(key, None)) is not None:
+            self._buckets[bucket] = tuple([entry for entry in self._buckets[bucket] if entry.words != key])

@@ -95,7 +95,7 @@ class Link(NamedTuple):
     next_at: int
 
 
-# An entry of a dispatcher: an EntryRecord, then its guards, watches, spans and picks.
+# An entry of a dispatcher: an EntryRecord, then its watches, guards, pairs, spans and picks.
 
 
 class EntryRecord(NamedTuple):
@@ -103,16 +103,17 @@ class EntryRecord(NamedTuple):
     threads: int  # 0 for any number
     body: int
     slots: int
-    guards: int
     watches: int
+    guards: int
+    pairs: int
     spans: int
     written_spans: int  # these come first
     picks: int
     is_tuple: int
-    finish: int
+    finish: int  # a Python callable, or 0
 
 
-ARRAY, IDENTITY, NUMPY_SCALAR, ADDRESS, INTEGER, REAL, COMPLEX = range(7)
+ARRAY, IDENTITY, NUMPY_SCALAR, FLOAT_BITS, ADDRESS, INTEGER, REAL, COMPLEX = range(8)
 
 
 class ArrayGuard(NamedTuple):
@@ -125,7 +126,6 @@ class ArrayGuard(NamedTuple):
     type_number: int
     flags: int
     rank: int
-    twin_slot: int  # a slot that must hold the same address, which may be its own
 
 
 class Guard(NamedTuple):
@@ -137,14 +137,24 @@ class Guard(NamedTuple):
     slot: int = 0
     storage_slot: int = 0
     offset: int = 0  # of the wanted form in the storage
-    lowest: int = 0
+    lowest: int = 0  # or for FLOAT_BITS the bits
     highest: int = 0
 
 
+WATCH_WORD, WATCH_ITEM, WATCH_ATTRIBUTE = range(3)
+
+
 class WatchRecord(NamedTuple):
-    place: int  # a dict, or with no key the address of a word
+    kind: int
+    place: int  # the address of a word, a dict or any object
     key: int
-    expected: int
+    expected: int  # 0 for none
+
+
+class Pair(NamedTuple):
+    slot: int
+    other_slot: int
+    equal: int
 
 
 class Span(NamedTuple):
@@ -181,7 +191,7 @@ SIZE_CLASSES = 256
 
 State = _structure(
     "State",
-    "threads array_type scalar_type float_type new_array array_to_scalar memory_handler",
+    "threads array_type scalar_type bool_type int_type float_type complex_type new_array array_to_scalar memory_handler",
     _gap("apart", 16),  # what follows changes at every call
     *[(name, ctypes.c_int64) for name in ("idle_limit", "idle_bytes", "next_victim", "spare_workspace")],
     _gap("idle_blocks", SIZE_CLASSES),
@@ -196,8 +206,8 @@ Member = _structure(
 
 Pool = _structure(
     "Pool",
-    "kernel addresses parameters first_task scratch thread_bytes float_mode",
-    _gap("apart", 9),
+    "kernel addresses parameters first_task scratch thread_bytes float_mode members_now",
+    _gap("apart", 8),
     ("unfinished", ctypes.c_int64),
     _gap("further", 15),
     *[(name, ctypes.c_int64) for name in ("taken", "started", "named", "openmp_parallel", "openmp_thread")],

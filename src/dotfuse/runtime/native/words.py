@@ -1,0 +1,145 @@
+"""Systems code on top of the builder: records, calls and atomics.
+
+Every integer and address is an i64, which both x86-64 and AArch64 pass exactly as they pass a pointer.
+"""
+
+import ctypes
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dotfuse.codegen.builder import Builder, Module
+from dotfuse.codegen.values import Index, Pointer, Value
+from dotfuse.ir.types import S8, S32, S64, U8, DType
+from dotfuse.runtime.records import WORD, State
+from dotfuse.runtime.state import STATE_SYMBOL
+
+_FIELD_TYPES = {1: S8, 4: S32}
+
+
+def function(module: Module, name: str, parameters: int, *, inner: bool = True) -> tuple[Any, ...]:
+    """Start a function of words that gives a word. Gives its builder, then its parameters."""
+    b = module.function(name, ["i64"] * parameters, "i64", inner=inner)
+    return b, *b.parameters
+
+
+def give(b: Builder, result: Index = 0) -> None:
+    b.leave(b.index(result))
+
+
+def give_if(condition: Value, result: Index = 0) -> None:
+    with condition.b.when(condition):
+        give(condition.b, result)
+
+
+def pointer(address: Value, dtype: DType = S64, offset: int = 0) -> Pointer:
+    ref, depth = address.b.pure(f"inttoptr {address} to ptr", address)
+    return (Pointer(address.b, ref, "ptr", U8, depth) + offset).to(dtype)
+
+
+def address_of(at: Pointer) -> Value:
+    return at.b.compute(f"ptrtoint {at} to i64", S64, 1, at)
+
+
+def symbol(b: Builder, name: str) -> Value:
+    return b.compute(f"ptrtoint ptr @{name} to i64", S64, 1)
+
+
+def call(b: Builder, callee: str | Value, *arguments: Index, returns: DType = S64) -> Value:
+    """Call a function by its name or its address. A C `int` comes back as S32."""
+    values = [b.index(argument) for argument in arguments]
+    if isinstance(callee, str):
+        result = b.perform(b.callee(callee, "i64", values), S64)
+    else:
+        result = b.perform(f"call i64 {pointer(callee).ref}({', '.join(map(str, values))})", S64)
+    return result.cast(returns)
+
+
+def words_on_stack(b: Builder, count: Value) -> "Words":
+    return Words(address_of(Pointer(b, b.perform(f"alloca i64, {count}, align 16", S64).ref, "ptr", S64, b.depth)))
+
+
+def atomically(operation: str, at: Pointer, operand: Index) -> Value:
+    """An operation such as "add" or "xchg". Gives the old value."""
+    return at.b.perform(f"atomicrmw {operation} {at}, {at.b.index(operand)} seq_cst", S64)
+
+
+def load_shared(at: Pointer) -> Value:
+    return at.b.perform(f"load atomic i64, {at} seq_cst, align 8", S64)
+
+
+def store_shared(at: Pointer, value: Index) -> None:
+    at.b.write(f"store atomic {at.b.index(value)}, {at} release, align 8")
+
+
+def nanoseconds(b: Builder) -> Value:
+    moment = b.stack(S64, 2)
+    call(b, "clock_gettime", time.CLOCK_MONOTONIC, address_of(moment))
+    return b.load(moment) * 10**9 + b.load(moment + 1)
+
+
+@contextmanager
+def loop_while(b: Builder, holds: Any) -> Iterator[None]:
+    """`holds()` writes the test."""
+    with b.forever() as end:
+        with b.when(~holds()):
+            b.jump(end)
+        yield
+
+
+def size_of(layout: Any) -> int:
+    return ctypes.sizeof(layout) if issubclass(layout, ctypes.Structure) else WORD * len(layout._fields)
+
+
+class Words:
+    """An array of words."""
+
+    def __init__(self, address: Value) -> None:
+        self.address = address
+
+    def at(self, index: Index) -> Pointer:
+        return pointer(self.address) + index
+
+    def __getitem__(self, index: Index) -> Value:
+        return self.address.b.load(self.at(index))
+
+    def __setitem__(self, index: Index, value: Index) -> None:
+        self.address.b.store(self.at(index), self.address.b.index(value))
+
+
+class Record:
+    """One of the layouts in `records`, at an address. Reading an attribute loads a field, and setting one stores it."""
+
+    def __init__(self, layout: Any, address: Value) -> None:
+        vars(self).update(layout=layout, address=address)
+
+    def at(self, field: str) -> Pointer:
+        if issubclass(self.layout, ctypes.Structure):
+            found = getattr(self.layout, field)
+            return pointer(self.address, _FIELD_TYPES.get(found.size, S64), found.offset)
+        return pointer(self.address, S64, WORD * self.layout._fields.index(field))
+
+    def after(self, words: Index = 0) -> Value:
+        """The address that many words past the record's end."""
+        return self.address + (size_of(self.layout) + words * WORD)
+
+    def follow(self, field: str) -> Value:
+        """The address that a field ending in `_at` leads to."""
+        return self.address + getattr(self, field) * WORD
+
+    def __getattr__(self, field: str) -> Any:
+        return self.address.b.load(self.at(field)).cast(S64)
+
+    def __setattr__(self, field: str, value: Index) -> None:
+        at = self.at(field)
+        at.b.store(at, at.b.index(value).cast(at.dtype))
+
+
+def nth(layout: Any, first: Value, index: Index) -> Record:
+    return Record(layout, first + index * size_of(layout))
+
+
+def shared_state(b: Builder) -> Record:
+    b.module.declarations[STATE_SYMBOL] = f"@{STATE_SYMBOL} = external global i8"
+    return Record(State, symbol(b, STATE_SYMBOL))

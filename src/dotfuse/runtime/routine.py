@@ -1,0 +1,137 @@
+"""A program whose kernels are loaded, ready to call."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from dotfuse.errors import ArgumentError, DTypeError, ShapeError
+from dotfuse.ir.types import ArrayType
+from dotfuse.plan.program import Array, Program
+from dotfuse.runtime.arrays import address_of, as_array, has_strides
+from dotfuse.runtime.core import core
+from dotfuse.runtime.encoding import Encoded, encode
+from dotfuse.runtime.guards import EntryWriter, byte_span
+from dotfuse.runtime.log import verbosity
+from dotfuse.runtime.openmp import share_openmp_team
+from dotfuse.runtime.threads import get_num_threads
+from dotfuse.targets.families import Target
+
+Call = Callable[..., tuple[np.ndarray, ...]]
+
+
+class Routine:
+    """`label`, if it is set, makes DOTFUSE_VERBOSE log one line for each call instead of one for each kernel.
+
+    It holds that line's fields from the kind to the problem.
+    """
+
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program, self.target = program, target
+        self.label: str | None = None
+        get_num_threads()  # settles the count that the native code reads
+        self.encoded = self._encode(openmp=False)
+
+    @cached_property
+    def call(self) -> Call:
+        """Takes arrays of the program's types. Those with other strides, or of other classes, go by a slower path."""
+        return _checked_call(self.encoded)
+
+    @cached_property
+    def call_addresses(self) -> Call:
+        """Takes the address of each argument's first element, as an int, and trusts it."""
+        return _unchecked_call(self.encoded)
+
+    @cached_property
+    def call_addresses_on_openmp(self) -> Call:
+        """The same, but if an OpenMP runtime is loaded, the caller's team runs the tasks instead of our workers."""
+        return _unchecked_call(self._encode(openmp=True)) if share_openmp_team() else self.call_addresses
+
+    def profile(self, *arguments: Any) -> list[float]:
+        """Run once, and give the seconds spent in each of `leaves(program.steps)`."""
+        from dotfuse.runtime.timing import profiled
+
+        seconds: list[float] = []
+        _checked_call(encode(profiled(self.program, seconds.extend), self.target))(*arguments)
+        return seconds
+
+    def _encode(self, *, openmp: bool) -> Encoded:
+        if not verbosity():
+            return encode(self.program, self.target, openmp=openmp)
+        from dotfuse.runtime.timing import logged
+
+        return encode(logged(self.program, self.target, lambda: self.label), self.target, openmp=openmp)
+
+
+def run_once(program: Program, target: Target) -> tuple[np.ndarray, ...]:
+    """Run a program that takes no arguments."""
+    return Routine(program, target).call_addresses()
+
+
+def _native_call(encoded: Encoded, guard: Callable[[EntryWriter], None], on_miss: Call) -> Call:
+    writer = EntryWriter(encoded, len(encoded.program.arguments))
+    guard(writer)
+    return core().dispatcher([(writer.entry(),)], partial(on_miss, encoded))
+
+
+def _checked_call(encoded: Encoded) -> Call:
+    return _native_call(encoded, EntryWriter.guard_signature, _convert_and_call)
+
+
+def _unchecked_call(encoded: Encoded) -> Call:
+    return _native_call(encoded, EntryWriter.guard_addresses, _refuse_addresses)
+
+
+def _refuse_addresses(encoded: Encoded, *addresses: Any) -> Any:
+    kinds = ", ".join(type(address).__name__ for address in addresses)
+    raise DTypeError(f"expected {len(encoded.program.arguments)} addresses as ints, but got ({kinds})")
+
+
+def _convert_and_call(encoded: Encoded, *arguments: Any) -> tuple[np.ndarray, ...]:
+    program = encoded.program
+    if len(arguments) != len(program.arguments):
+        raise ArgumentError(f"expected {len(program.arguments)} arguments, but got {len(arguments)}")
+    arrays = [_conformed(program, number, argument) for number, argument in enumerate(arguments)]
+    for target in program.written:
+        for number, array in enumerate(arrays):
+            if number != target and np.may_share_memory(array, arrays[target]):
+                if number in program.written:
+                    raise ArgumentError(f"arguments {number} and {target} are both written to, and they overlap")
+                arrays[number] = _copy_with_strides(array, program.arguments[number])
+    return _unchecked_call(encoded)(*map(address_of, arrays))
+
+
+def _conformed(program: Program, number: int, argument: Any) -> np.ndarray:
+    wanted, array = program.arguments[number], as_array(argument)
+    if (found := ArrayType(array.dtype, array.shape)) != wanted.type:
+        error = ShapeError if array.dtype == wanted.type.dtype else DTypeError
+        raise error(f"argument {number} must be {wanted.type}, but it is {found}")
+    fits = has_strides(array, wanted.strides)
+    if number not in program.written:
+        return array if fits else _copy_with_strides(array, wanted)
+    if not array.flags.writeable:
+        raise ArgumentError(f"argument {number} is written to, but it is read-only")
+    if not (fits and isinstance(argument, np.ndarray) and address_of(array) == address_of(argument)):
+        raise ArgumentError(f"argument {number} is written to, so it must be aligned, with strides {wanted.strides}")
+    return array
+
+
+def _copy_with_strides(array: np.ndarray, wanted: Array) -> np.ndarray:
+    start, stop = byte_span(wanted)
+    strides = [stride * array.itemsize for stride in wanted.strides]
+    copy = np.ndarray(array.shape, array.dtype, np.empty(stop - start, np.uint8), -start, strides)
+    copy[...] = array
+    if _may_repeat(wanted) and copy.tobytes() != array.tobytes():
+        raise ArgumentError(f"this was compiled for a {wanted.type} that repeats elements, with strides {wanted.strides}")
+    return copy
+
+
+def _may_repeat(array: Array) -> bool:
+    """Whether two elements might lie at one address."""
+    reach = 0
+    for stride, size in sorted(zip(map(abs, array.strides), array.type.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += stride * (size - 1)
+    return False
