@@ -99,3 +99,12 @@ def test_sort():
 
     comparator = build.scalar_graph([C64, C64, S32, S32], by_key_then_value)
     check(lambda z, keys: ops.sort(z, keys, dim=1, comparator=comparator), *arrays_to_order())
+
+
+def test_an_array_times_its_transpose_is_exactly_symmetric():
+    z = np.random.default_rng(0).normal(size=(2, 5, 18)).astype(F32).view(C64)
+    _, legal = check(
+        lambda z: ops.dot(z, z, contracting=((2,), (2,)), batch=((0,), (0,)), dtype=C64), z, tolerance=1e-5
+    )
+    (product,) = evaluate(legal, [z])
+    np.testing.assert_array_equal(product, product.mT)

@@ -68,7 +68,8 @@ def narrow_operands(*, keep_subnormals: bool) -> Rules:
 
 
 def _unwidened(operand: Node, taken: frozenset[DType]) -> Node:
-    views, x = [], operand
+    views: list[Node] = []
+    x = operand
     while x.op in VIEWS and len(views) < _MAX_VIEWS_CROSSED:
         views.append(x)
         x = x.operands[0]

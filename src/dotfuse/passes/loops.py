@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Graph, Node, in_order, located
+from dotfuse.ir.verify import subgraphs
 from dotfuse.passes.patterns import VIEWS, uniform_value
-from dotfuse.passes.rewrite import Replacement, Rules, all_nodes, inline, map_subgraphs, subgraphs
+from dotfuse.passes.rewrite import Replacement, Rules, all_nodes, inline, map_subgraphs
 
 RULES = Rules()
 

@@ -3,7 +3,7 @@
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import NARROW_FLOATS, S8, S32, U8
 from dotfuse.passes import algebra, dots, empties, folding, loops, views
-from dotfuse.passes.legal import basics, complex_numbers, convolution, indexing, products, windows
+from dotfuse.passes.legal import basics, complex_numbers, convolution, indexing, padded_weights, products, windows
 from dotfuse.passes.precision import widen
 from dotfuse.passes.rewrite import Rules, all_nodes, rewrite
 from dotfuse.targets.families import Target
@@ -14,7 +14,9 @@ _SIMPLIFY = {
     for excess in (False, True)
 }
 _SIMPLIFY_WIDENED = {excess: Rules(rules, algebra.AFTER_PRECISION) for excess, rules in _SIMPLIFY.items()}
-_LOWER = Rules(*(part.RULES for part in (basics, complex_numbers, convolution, indexing, products, windows)))
+_LOWER = Rules(
+    *(part.RULES for part in (basics, complex_numbers, convolution, indexing, padded_weights, products, windows))
+)
 _LOWER_WITH_MIXED_SIGNS = Rules(_LOWER, products.MIXED_SIGNS)
 
 

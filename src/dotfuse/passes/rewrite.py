@@ -1,10 +1,11 @@
 """The driver that every rule runs on. It also merges equal nodes and drops dead ones."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from dotfuse.ir import build
 from dotfuse.ir.graph import Graph, Node, located
+from dotfuse.ir.verify import subgraphs
 
 # A rule gives one node for each of its node's results, or None to decline.
 Replacement = Node | Sequence[Node] | None
@@ -146,12 +147,6 @@ def mapped_subgraphs(node: Node, function: Callable[[Graph], Graph]) -> dict[str
     }
 
 
-def subgraphs(node: Node) -> Iterator[Graph]:
-    for name in SUBGRAPH_ATTRS.get(node.op, ()):
-        held = node.attrs[name]
-        yield from [held] if isinstance(held, Graph) else held or ()
-
-
 def all_nodes(*graphs: Graph) -> list[Node]:
     """The nodes of `graphs` and of the subgraphs at every depth."""
     nodes: list[Node] = []
@@ -167,10 +162,14 @@ def all_nodes(*graphs: Graph) -> list[Node]:
     return nodes
 
 
-def inline(graph: Graph, operands: Sequence[Node]) -> list[Node]:
-    """The outputs of `graph`, computed from `operands` in place of its parameters."""
+def inline(graph: Graph, operands: Sequence[Node], *, relocate: bool = False) -> list[Node]:
+    """The outputs of `graph`, computed from `operands` in place of its parameters.
+
+    With `relocate`, the nodes take the current source in place of their own.
+    """
     copies = dict(zip(graph.parameters, operands, strict=True))
     for node in graph.nodes:
         if node not in copies:
-            copies[node] = node.with_operands([copies[operand] for operand in node.operands])
+            own = [copies[operand] for operand in node.operands]
+            copies[node] = Node(node.op, own, node.types, node.attrs) if relocate else node.with_operands(own)
     return [copies[output] for output in graph.outputs]

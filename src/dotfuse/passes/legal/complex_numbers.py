@@ -95,6 +95,19 @@ def convert_parts(node: Node) -> Replacement:
     return build.cast(_parts(x)[0], node.dtype)
 
 
+@_on_complex("dot")
+def symmetric_product(node: Node) -> Replacement:
+    """An array times its own transpose: half the work, and exactly symmetric."""
+    z, batch, contracting = node.operands[0], node.attrs["batch"], node.attrs["contracting"]
+    if node.operands[1] is not z or batch[0] != batch[1] or contracting[0] != contracting[1] or z.dtype != node.dtype:
+        return None
+    re, im = _parts(z)
+    reals, imaginaries, mixed = (rebuilt(node, pair, dtype=re.dtype) for pair in ((re, re), (im, im), (re, im)))
+    rows, columns = len(batch[0]), (node.rank + len(batch[0])) // 2
+    mirrored = build.transpose(mixed, [*range(rows), *range(columns, node.rank), *range(rows, columns)])
+    return _joined(Pair(Term(reals) - Term(imaginaries), Term(mixed) + Term(mirrored)), node.dtype)
+
+
 @RULES.on("dot")
 def one_real_dot(node: Node) -> Replacement:
     """The left operand and the result are read as pairs of reals in place. Only the right operand is expanded."""
