@@ -1,0 +1,1 @@
+"""JAX functions, traced to jaxprs and translated to graphs."""

@@ -1,0 +1,198 @@
+"""The common primitives, built directly: lowering each through XLA's tools would cost milliseconds.
+
+A rule takes the result's type, the operands and the primitive's parameters. It may give None to decline.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Node
+from dotfuse.ir.ops import ConvDims, WindowDim
+from dotfuse.ir.types import COMPLEX, FLOATS, ArrayType
+from dotfuse.passes.legal.terms import Term
+
+Rule = Callable[..., Node | Sequence[Node] | None]
+RULES: dict[str, Rule] = {}
+
+_SAME_NAME = "abs add and or xor not sign floor ceil sqrt rsqrt cbrt log tanh tan erf logistic atan2 real imag complex"
+_ELEMENTWISE = {name: name for name in _SAME_NAME.split()} | {
+    "add_any": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "rem": "remainder", "neg": "negate",
+    "max": "maximum", "min": "minimum", "exp": "exponential", "expm1": "exponential-minus-one", "pow": "power",
+    "log1p": "log-plus-one", "sin": "sine", "cos": "cosine", "is_finite": "is-finite", "shift_left": "shift-left",
+    "shift_right_logical": "shift-right-logical", "shift_right_arithmetic": "shift-right-arithmetic",
+}  # fmt: skip
+_MONOIDS = {
+    "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "and": "and", "or": "or", "xor": "xor",
+}  # fmt: skip
+
+
+def _rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+def _spread(out: ArrayType, operands: Sequence[Node]) -> list[Node]:
+    return [build.broadcast_to(operand, out.shape) for operand in operands]
+
+
+def _elementwise(opcode: str, out: ArrayType, *operands: Node, **params: Any) -> Node | None:
+    if operands[0].dtype != operands[-1].dtype or params.get("out_dtype") is not None:
+        return None
+    return ops.elementwise(opcode, *_spread(out, operands))
+
+
+def _compare(direction: str, out: ArrayType, *operands: Node) -> Node:
+    return ops.compare(*_spread(out, operands), direction=direction)
+
+
+def _reduce(opcode: str, out: ArrayType, x: Node, *, axes: Sequence[int], **_: Any) -> Node | None:
+    return None if x.dtype in COMPLEX and opcode.endswith("imum") else build.reduce_with(opcode, x, axes)
+
+
+def _pooled(opcode: str, x: Node, window: Sequence[WindowDim]) -> Node | None:
+    if x.dtype in COMPLEX and opcode.endswith("imum"):
+        return None
+    initial = ops.constant(value=build.identity(opcode, x.dtype))
+    return ops.reduce_window(x, initial, window=window, combiner=build.combiner(opcode, x.dtype))
+
+
+def _window(sizes: Sequence[int], strides: Any, padding: Any, *dilations: Any) -> list[WindowDim]:
+    dims = zip(sizes, strides, padding, *dilations, strict=True)
+    return [WindowDim(*map(int, (size, stride, *pads, *rest))) for size, stride, pads, *rest in dims]
+
+
+def _reduce_window(opcode: str, out: ArrayType, x: Node, **params: Any) -> Node | None:
+    names = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
+    return _pooled(opcode, x, _window(*(params[name] for name in names)))
+
+
+def _cumulative(opcode: str, out: ArrayType, x: Node, *, axis: int, reverse: bool) -> Node | None:
+    window, size = [WindowDim(1)] * x.rank, max(x.shape[axis], 1)
+    window[axis] = WindowDim(size, high=size - 1) if reverse else WindowDim(size, low=size - 1)
+    return _pooled(opcode, x, window)
+
+
+RULES |= {name: partial(_elementwise, opcode) for name, opcode in _ELEMENTWISE.items()}
+RULES |= {name: partial(_compare, name.upper()) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+RULES |= {f"reduce_{name}": partial(_reduce, opcode) for name, opcode in _MONOIDS.items()}
+RULES |= {f"reduce_window_{name}": partial(_reduce_window, _MONOIDS[name]) for name in ("sum", "max", "min")}
+RULES |= {f"cum{name}": partial(_cumulative, _MONOIDS[name]) for name in ("sum", "prod", "max", "min")}
+
+
+@_rule("copy", "copy_p", "stop_gradient", "name", "device_put", "optimization_barrier", "sharding_constraint")
+def _identity(out: ArrayType, *operands: Node, **_: Any) -> Sequence[Node]:
+    return operands
+
+
+@_rule("square")
+def _square(out: ArrayType, x: Node) -> Node | None:
+    return None if x.dtype in COMPLEX else ops.elementwise("multiply", x, x)
+
+
+@_rule("integer_pow")
+def _integer_pow(out: ArrayType, x: Node, *, y: int) -> Node:
+    power = Term(x if y else build.full_like(x, 1))
+    for bit in f"{abs(y):b}"[1:]:
+        power = power * power * Term(x) if bit == "1" else power * power
+    return (1 / power if y < 0 else power).node
+
+
+@_rule("select_n")
+def _select(out: ArrayType, which: Node, *cases: Node) -> Node | None:
+    return ops.select(*_spread(out, [which, *cases[::-1]])) if which.dtype == np.bool_ and len(cases) == 2 else None
+
+
+@_rule("convert_element_type")
+def _convert(out: ArrayType, x: Node, **_: Any) -> Node:
+    return build.cast(ops.elementwise("real", x) if x.dtype in COMPLEX and out.dtype not in COMPLEX else x, out.dtype)
+
+
+@_rule("bitcast_convert_type")
+def _bitcast(out: ArrayType, x: Node, **_: Any) -> Node:
+    return ops.bitcast_convert(x, dtype=out.dtype)
+
+
+@_rule("broadcast_in_dim")
+def _broadcast(out: ArrayType, x: Node, *, broadcast_dimensions: Sequence[int], **_: Any) -> Node:
+    return ops.broadcast(x, shape=out.shape, dims=broadcast_dimensions)
+
+
+@_rule("reshape")
+def _reshape(out: ArrayType, x: Node, *, dimensions: Sequence[int] | None, **_: Any) -> Node:
+    return build.reshape(x if dimensions is None else build.transpose(x, dimensions), out.shape)
+
+
+@_rule("squeeze")
+def _squeeze(out: ArrayType, x: Node, **_: Any) -> Node:
+    return build.reshape(x, out.shape)
+
+
+@_rule("transpose")
+def _transpose(out: ArrayType, x: Node, *, permutation: Sequence[int]) -> Node:
+    return build.transpose(x, [int(dim) for dim in permutation])
+
+
+@_rule("rev")
+def _reverse(out: ArrayType, x: Node, *, dimensions: Sequence[int]) -> Node:
+    return ops.reverse(x, dims=[int(dim) for dim in dimensions])
+
+
+@_rule("slice")
+def _slice(out: ArrayType, x: Node, *, start_indices: Any, limit_indices: Any, strides: Any) -> Node:
+    starts, limits, strides = ([*map(int, each)] for each in (start_indices, limit_indices, strides or [1] * x.rank))
+    return ops.slice_(x, starts=starts, limits=limits, strides=strides)
+
+
+@_rule("split")
+def _split(out: ArrayType, x: Node, *, sizes: Sequence[int], axis: int) -> Sequence[Node]:
+    limits = np.cumsum(sizes).tolist()
+    return [build.slice_dim(x, axis, limit - int(size), limit) for size, limit in zip(sizes, limits, strict=True)]
+
+
+@_rule("concatenate")
+def _concatenate(out: ArrayType, *parts: Node, dimension: int) -> Node:
+    return ops.concatenate(*parts, dim=dimension)
+
+
+@_rule("pad")
+def _pad(out: ArrayType, x: Node, fill: Node, *, padding_config: Any) -> Node:
+    return ops.pad(x, fill, padding=[(int(low), int(high), int(interior)) for low, high, interior in padding_config])
+
+
+@_rule("iota")
+def _iota(out: ArrayType, *, dimension: int, **_: Any) -> Node:
+    return ops.iota(dtype=out.dtype, shape=out.shape, dim=dimension)
+
+
+@_rule("dynamic_slice")
+def _dynamic_slice(out: ArrayType, x: Node, *starts: Node, **_: Any) -> Node:
+    return ops.dynamic_slice(x, *starts, sizes=out.shape)
+
+
+@_rule("dynamic_update_slice")
+def _dynamic_update_slice(out: ArrayType, *operands: Node) -> Node:
+    return ops.dynamic_update_slice(*operands)
+
+
+@_rule("dot_general")
+def _dot(out: ArrayType, lhs: Node, rhs: Node, *, dimension_numbers: Any, **_: Any) -> Node:
+    contracting, batch = (([*map(int, left)], [*map(int, right)]) for left, right in dimension_numbers)
+    if out.dtype not in FLOATS and out.dtype not in COMPLEX:
+        lhs, rhs = (build.cast(x, out.dtype) if x.dtype in FLOATS else x for x in (lhs, rhs))
+    return ops.dot(lhs, rhs, contracting=contracting, batch=batch, dtype=out.dtype)
+
+
+@_rule("conv_general_dilated")
+def _convolution(out: ArrayType, lhs: Node, rhs: Node, **params: Any) -> Node:
+    dims = ConvDims(*(tuple(map(int, order)) for order in params["dimension_numbers"]))
+    names = "window_strides", "padding", "lhs_dilation", "rhs_dilation"
+    window = _window([rhs.shape[dim] for dim in dims.rhs[2:]], *(params[name] for name in names))
+    groups = {"feature_groups": params["feature_group_count"], "batch_groups": params["batch_group_count"]}
+    return ops.convolution(lhs, rhs, dims=dims, window=window, dtype=out.dtype, **groups)
