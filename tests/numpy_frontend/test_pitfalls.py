@@ -44,6 +44,12 @@ def test_zero_and_negative_strides():
     assert result.tolist() == [21, 21, 21]
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", BF16])
+def test_a_narrow_operand_that_is_broadcast_along_the_sum(dtype):
+    a, v = (np.arange(155).reshape(31, 5) % 7).astype(dtype), np.broadcast_to(np.array(3, dtype), (5,))
+    check(lambda a, v: (a @ v, v @ a.T), a, v, ulps=0)
+
+
 def test_a_reshape_of_a_transpose_copies():
     assert jit(lambda x: x.reshape(2, 1, 3).transpose(1, 2, 0).reshape(6))(np.arange(6)).tolist() == [0, 3, 1, 4, 2, 5]
 

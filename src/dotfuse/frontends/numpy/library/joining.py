@@ -280,14 +280,15 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> Any:
     if edge_order != 1 or any(map(np.ndim, spacing)):
         raise blame.unsupported("numpy.gradient with coordinates or edge_order=2")
-    x = f if np.issubdtype(f.dtype, np.inexact) else cast(f, np.dtype(float))
+    dtype = f.dtype if np.issubdtype(f.dtype, np.inexact) else np.dtype(float)
+    x = f if f.dtype in INEXACT else cast(f, dtype)
     axes, found = axes_of(axis, x.ndim), []
     for dim, step in zip(axes, spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes), strict=True):
         rows = np.moveaxis(x, dim, 0)
         if len(rows) < 2:
             raise blame.shape_error(f"{blame.describe(f)} is too short along axis {dim} for a gradient")
         parts = [(rows[1:2] - rows[:1]) / step, (rows[2:] - rows[:-2]) / (2.0 * step), (rows[-1:] - rows[-2:-1]) / step]
-        found.append(_join(False, [np.moveaxis(part, 0, dim) for part in parts], dim, dtype=x.dtype))
+        found.append(_join(False, [np.moveaxis(part, 0, dim) for part in parts], dim, dtype=dtype))
     return found[0] if len(found) == 1 else tuple(found)
 
 
