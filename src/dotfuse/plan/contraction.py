@@ -9,7 +9,7 @@ from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.products import COPY, TURN, panel_strides
-from dotfuse.plan.tiles import MANY_ROWS, heights
+from dotfuse.plan.tiles import MANY_ROWS, heights, usual_heights
 from dotfuse.targets.host import Machine
 
 STREAMS = 16  # rows of a large operand that are read in place side by side
@@ -54,6 +54,8 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     lanes = target.lanes(tiling.total)
     panel_columns = tiling.vectors * lanes
     _, height, short_height = heights(m if m < MANY_ROWS else MANY_ROWS, tiling.vectors, ceil_div(n, lanes), target)
+    if not specialise:
+        height, short_height = usual_heights(m, tiling.vectors, target)
     factor = nest.fold.inputs[1] if nest.fold else nest.stores[0].value
     loads = [access for access in nest.leaves([factor]) if access.buffer]
     packs = tiling.packing is Packing.IN_TASK or not nest.fold

@@ -74,7 +74,7 @@ def split_long_sums(nest: Nest) -> list[Nest]:
     if _is_ordered(nest) or length < 2 * COLUMN_RUN or length * results < 2 * RUN:
         return [nest]
     if _runs_along(nest, summed):
-        if length < (2 if results < 16 else 16) * RUN:
+        if length < (2 if results < 16 else 16 if results < 1024 else 256) * RUN:
             return [nest]
         folds, merge = split_sum(nest, length // RUN)
     elif nest.sizes[summed[0] - 1] < SPREAD and nest.sizes[summed[-1]] >= 4 * SPREAD and len(summed) < len(nest.sizes):

@@ -33,7 +33,8 @@ def plan_program(graph: Graph, options: Options, machine: Machine, run: Runner) 
         outputs.append(results[-1] if destination is None else arguments[destination])
 
     def prepared(nest: Nest) -> Sequence[Item]:
-        return prepare_product(nest, machine) if isinstance(nest.fold, Product) else split_long_sums(nest)
+        is_product = isinstance(nest.fold, Product)
+        return prepare_product(nest, machine, options.specialise) if is_product else split_long_sums(nest)
 
     items = each_nest(lower(graph, arguments, outputs), prepared)
     items = each_nest(items, lambda nest: [with_packed_weights(nest, machine, run)])

@@ -28,7 +28,7 @@ from dotfuse.plan.nest import (
 )
 from dotfuse.plan.program import KernelInfo, Space
 from dotfuse.plan.split import split_sum
-from dotfuse.plan.tiles import MANY_ROWS, panel_width, tallest
+from dotfuse.plan.tiles import MANY_ROWS, panel_width, tallest, usual_width
 from dotfuse.targets.families import Mac, Target
 from dotfuse.targets.host import Machine
 
@@ -50,7 +50,7 @@ class _Option(NamedTuple):
     tiling: Tiling
 
 
-def prepare_product(nest: Nest, machine: Machine) -> Sequence[Item]:
+def prepare_product(nest: Nest, machine: Machine, specialise: bool) -> Sequence[Item]:
     """The nests that compute a product: copies of operands, the product itself, and the merge of a split sum."""
     assert isinstance(nest.fold, Product)
     free, summed = outermost_first(nest.axes(FREE), nest.output), nest.axes(SUMMED)
@@ -58,7 +58,7 @@ def prepare_product(nest: Nest, machine: Machine) -> Sequence[Item]:
     nest = nest.merged(free + summed)
     assert isinstance(nest.fold, Product)
     lhs, rhs = nest.fold.inputs
-    options = [o for inputs in ((lhs, rhs), (rhs, lhs)) if (o := _tiled(nest, inputs, machine))]
+    options = [o for inputs in ((lhs, rhs), (rhs, lhs)) if (o := _tiled(nest, inputs, machine, specialise))]
     best = min(options, key=lambda option: option.cycles, default=None)
     symmetric = nest.fold.symmetric and best is not None and _is_square(nest, best)
     nest = replace(nest, fold=nest.fold._replace(symmetric=symmetric))
@@ -76,8 +76,9 @@ def prepare_product(nest: Nest, machine: Machine) -> Sequence[Item]:
     if symmetric:
         return [*before, nest, _mirror(nest)]
     depth, results = nest.extent(SUMMED), nest.extent(FREE + ROW + COLUMN)
-    if depth >= 2 * SPLIT_RUN and results <= SPLIT_RESULTS and best.tiling.packing is not Packing.AHEAD:
-        folds, merge = split_sum(nest, min(depth // SPLIT_RUN, 4 * SPLIT_RESULTS // results, 256))
+    few_results = results <= min(max(SPLIT_RESULTS, depth), 8 * SPLIT_RESULTS)
+    if depth >= 2 * SPLIT_RUN and few_results and best.tiling.packing is not Packing.AHEAD:
+        folds, merge = split_sum(nest, min(depth // SPLIT_RUN, 64 * SPLIT_RESULTS // results, 256))
         return [*before, *folds, *split_long_sums(merge)]
     return [*before, nest]
 
@@ -139,7 +140,7 @@ def _rows_are_ready(nest: Nest, term: int, dtype: DType, depth: int, rows: list[
     return stride <= 256 or overlaps or nest.sizes[-1] * (16 if stride % 1024 == 0 else 1) <= 512 or not rows
 
 
-def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine) -> _Option | None:
+def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine, specialise: bool) -> _Option | None:
     assert isinstance(nest.fold, Product)
     (lhs, rhs), total, target = inputs, nest.fold.dtype, machine.target
     left, right, free = nest.varies([lhs]), nest.varies([rhs]), nest.axes(FREE)
@@ -160,6 +161,8 @@ def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine) -> _Option | N
         copying = 0.0
     else:
         vectors = panel_width(min(m, MANY_ROWS), width, target)[1]
+        if not specialise:
+            vectors = min(width, usual_width(target))
         contiguous = _is_contiguous(nest, rhs, column)
         in_place = contiguous and _reads_well_in_place(nest, rhs, m, vectors, depth, machine)
         packing, packed = Packing.NONE if in_place else Packing.IN_TASK, factor
@@ -171,6 +174,11 @@ def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine) -> _Option | N
     cycles += copying + batch * m * (width * TILE_OVERHEAD + 2)
     if not _rows_are_ready(nest, lhs, row_type, depth, rows):
         cycles += _volume(nest, lhs) * (COPY if _is_contiguous(nest, lhs, last) else TURN) * 2
+    if any(
+        a.buffer and a.buffer.space is Space.ARENA and a.buffer.nbytes > machine.caches.l3 // 4
+        for a in _loads(nest, rhs)
+    ):
+        cycles += _volume(nest, rhs) * SINGLE  # as rows, it could come block by block from a chain
     if nest.output.strides[column] != 1:
         cycles += batch * m * n * SINGLE * 2
     return _Option(cycles, inputs, rows, column, Tiling(total, mac, factor, packed, vectors, packing))

@@ -48,3 +48,15 @@ def panel_width(rows: int, width: int, target: Target) -> tuple[float, int]:
     widths = [vectors for vectors in range(1, min(width, MAX_VECTORS) + 1) if tallest(vectors, target) > 0]
     # A short last panel doubles the code, and odd widths share out badly.
     return min((heights(rows, v, width, target)[0] * (1 + 0.01 * bool(width % v) + 0.005 * (v % 2)), v) for v in widths)
+
+
+# Where shapes keep changing, a few usual tiles serve them all, so that LLVM is seldom reached.
+
+
+def usual_width(target: Target) -> int:
+    return panel_width(MANY_ROWS, MANY_ROWS, target)[1]
+
+
+def usual_heights(rows: int, vectors: int, target: Target) -> tuple[int, int]:
+    height = tallest(vectors, target)
+    return (rows, 0) if rows <= 2 else (height, height // 2)
