@@ -31,7 +31,7 @@ CASES = {
     "swish": (post.swish(), lambda x: x * special.expit(x)),
     "tanh": (post.tanh(), np.tanh),
     "prelu": (post.prelu(Y), lambda x: np.where(x > 0, x, x * Y)),
-    "select": (post.select(Y > 0, 7), lambda x: np.where(Y > 0, x, 7)),
+    "select": (post.select((Y > 0) * 1e-60, 7), lambda x: np.where(Y > 0, x, 7)),
     "subtract": (post.subtract(Y), lambda x: x - Y),
     "less_equal": (post.less_equal(Y), lambda x: x <= Y),
 }
@@ -72,6 +72,7 @@ def test_accumulate_reads_the_old_value_wherever_it_stands():
 def test_bad_post_ops():
     for post_ops, message in [
         ([post.relu], "Call each one"),
+        (X, "list of post-ops"),
         ([post.accumulate()], "no `out`"),
         ([post.relu(), post.add(np.ones((2, X.size)))], r"post-op 1.*\(2, 54\).*\(54,\)"),
         ([post.add(None)], "None"),

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from dotfuse.errors import ArgumentError
 from dotfuse.primitives.calls import Site, site
-from dotfuse.primitives.chain import split
+from dotfuse.primitives.chain import NO_POST_OPS, split
 from dotfuse.primitives.formulas import DIRECTIONS
 from dotfuse.primitives.pointwise import UFUNCS, Binary
 from dotfuse.primitives.recipe import ScalarRangeError
@@ -38,16 +38,15 @@ def binary(
 def _primitive(algorithm: str, meaning: str) -> BinaryOp:
     call = Site(Binary(algorithm)).call
 
-    def primitive(a: Any, b: Any, *, out: Any = None, post_ops: Any = ()) -> Any:
-        if post_ops:
-            return binary(algorithm, a, b, out=out, post_ops=post_ops)
+    def primitive(a: Any, b: Any, *, out: Any = None, post_ops: Any = NO_POST_OPS) -> Any:
         try:
-            return call(out, a, b)
+            return call(out, a, b) if post_ops is NO_POST_OPS else binary(algorithm, a, b, out=out, post_ops=post_ops)
         except ScalarRangeError:
             if algorithm not in DIRECTIONS or isinstance(a, int) == isinstance(b, int):
                 raise
         # An int that is past the array's range compares as an infinity does.
-        return call(out, *((math.inf if x > 0 else -math.inf) if isinstance(x, int) else x for x in (a, b)))
+        a, b = ((math.inf if x > 0 else -math.inf) if isinstance(x, int) else x for x in (a, b))
+        return primitive(a, b, out=out, post_ops=post_ops)
 
     primitive.__name__ = primitive.__qualname__ = UFUNCS[algorithm].__name__
     primitive.__doc__ = f"{meaning}, broadcast, then each of `post_ops`. The result goes to `out` if there is one."

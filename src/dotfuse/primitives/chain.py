@@ -6,13 +6,16 @@ from typing import Any
 
 from dotfuse.errors import ArgumentError, DTypeError
 from dotfuse.ir import ops
+from dotfuse.ir.build import cast
 from dotfuse.ir.graph import Node
+from dotfuse.ir.types import PRED
 from dotfuse.primitives.arithmetic import fitted
 from dotfuse.primitives.dtypes import as_dtype
 from dotfuse.primitives.formulas import FORMULAS
 
 # For each post-op, its name in `FORMULAS` and how many operands it takes. A type may follow "sum" after a colon.
 Steps = tuple[tuple[str, int], ...]
+NO_POST_OPS = ()  # the default, which the fast paths know by identity
 
 
 class PostOp:
@@ -31,7 +34,7 @@ def split(post_ops: Any) -> tuple[Steps, list[Any]]:
     """The steps, and all their operands in order."""
     steps, operands = [], []
     try:
-        for post_op in post_ops:
+        for post_op in () if post_ops is None else post_ops:
             steps.append(post_op.step)
             operands += post_op.operands
     except (TypeError, AttributeError):
@@ -51,6 +54,8 @@ def applied(x: Node, steps: Steps, operands: Sequence[Node | None], old: Node | 
         taken = list(islice(remaining, count))
         if name == "sum":
             taken.insert(0, _old_value(old, old_dtype))
+        elif name == "binary_select" and taken[0]:
+            taken[0] = cast(taken[0], PRED)  # before a narrower type can round it to zero
         nodes = [fitted(operand, x, role) for operand in taken if operand is not None]
         if len(nodes) != len(taken):
             raise DTypeError(f"{role} is None")

@@ -37,7 +37,8 @@ class MemoryDesc:
         dims, dtype = _counts("dims", dims), as_dtype(dtype)
         if tag is not None and strides is not None:
             raise ArgumentError(f"give either the tag {tag!r} or the strides {strides!r}, not both")
-        order, blocks = Tag(tuple(range(len(dims)))) if tag in (None, "any") else parse_tag(tag)
+        row_major = Tag(tuple(range(len(dims))))
+        order, blocks = row_major if tag is None or str(tag) == "any" else parse_tag(tag)
         if len(order) != len(dims):
             raise ShapeError(f"the tag {tag!r} has {len(order)} dims, but the shape {dims} has {len(dims)}")
         totals = [math.prod(size for blocked, size in blocks if blocked == dim) for dim in range(len(dims))]

@@ -4,7 +4,7 @@ from typing import Any
 
 from dotfuse.errors import DTypeError
 from dotfuse.primitives.calls import Site, site
-from dotfuse.primitives.chain import split
+from dotfuse.primitives.chain import NO_POST_OPS, split
 from dotfuse.primitives.dtypes import NIBBLES, as_dtype
 from dotfuse.primitives.product import Product
 
@@ -19,7 +19,7 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
     bias: Any = None,
-    post_ops: Any = (),
+    post_ops: Any = NO_POST_OPS,
     out: Any = None,
     out_dtype: Any = None,
     a_scale: Any = None,
@@ -36,13 +36,13 @@ def matmul(
     Each size of a scale or a zero point is 1, that of its array as passed, or a number of equal groups.
     """
     if (
-        not post_ops
+        post_ops is NO_POST_OPS
         and None is out_dtype is a_scale is a_zero_point is b_scale is b_zero_point is out_scale is out_zero_point
     ):
         call = _PLAIN[1 if transpose_a else 0][1 if transpose_b else 0]
         return call(out, a, b) if bias is None else call(out, a, b, bias)
     if out_dtype is not None and (out_dtype := as_dtype(out_dtype)) in NIBBLES:
         raise DTypeError(f"a result of {out_dtype} is packed, so it needs a Memory as out")
-    steps, operands = split(post_ops or ())
+    steps, operands = split(post_ops)
     call = site(Product(bool(transpose_a), bool(transpose_b), out_dtype, steps)).call
     return call(out, a, b, bias, a_scale, a_zero_point, b_scale, b_zero_point, out_scale, out_zero_point, *operands)

@@ -74,6 +74,8 @@ def _destination(out: Any) -> Any:
         raise ArgumentError("out is read-only")
     if isinstance(out, np.ndarray) and not hasattr(out, "_mask"):
         return np.asarray(out)
+    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
+        check_writeable(out)
     return as_array(out)
 
 

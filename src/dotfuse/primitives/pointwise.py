@@ -8,7 +8,7 @@ from dotfuse.errors import DTypeError, ShapeError
 from dotfuse.ir import ops
 from dotfuse.ir.build import broadcast_to, cast, full_like
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import S64, U64, DType
+from dotfuse.ir.types import PRED, S64, U64, DType
 from dotfuse.primitives import chain
 from dotfuse.primitives.arithmetic import (
     apply,
@@ -66,19 +66,20 @@ class Binary(NamedTuple):
         working = working_dtype([a_dtype, b_dtype])
         a = broadcast_to(combined("multiply", inputs.adopt(a, working), a_scale, "a_scale"), shape)
         b = broadcast_to(combined("multiply", inputs.adopt(b, working), b_scale, "b_scale"), shape)
-        x = FORMULAS[f"binary_{self.algorithm}"](a, *([fitted(condition, a, "the condition")] if condition else []), b)
+        conditions = [fitted(cast(condition, PRED), a, "the condition")] if condition else []
+        x = FORMULAS[f"binary_{self.algorithm}"](a, *conditions, b)
         x = chain.applied(x, self.steps, inputs.operands[5:], inputs.out)
         return converted(x, a_dtype if inputs.out is None else inputs.out.dtype)
 
-    def describe(self, result: Tensor, a: Tensor, *others: Any) -> Description:
-        b, _, a_scale, b_scale = (*others, None, None, None)[:4]
+    def describe(self, result: Tensor, a: Tensor, b: Tensor, *others: Tensor | None) -> Description:
+        a_scale, b_scale = others[1:3] or (None, None)
         rank = max(len(result.shape), 1)
         return Description(
             [("src", a.in_rank(rank)), ("src", b.in_rank(rank))],
             result.in_rank(rank),
             scales=[("src0", a_scale), ("src1", b_scale)],
             steps=self.steps,
-            step_operands=others[4:],
+            step_operands=others[3:],
             auxiliary=f"alg:binary_{self.algorithm}",
         )
 
@@ -125,7 +126,7 @@ class Reorder(NamedTuple):
             x = quantised(x, out_scale, out_zero_point)
         return converted(x, old.dtype)
 
-    def describe(self, result: Tensor, a: Tensor, *others: Any) -> Description:
+    def describe(self, result: Tensor, a: Tensor, *others: Tensor | None) -> Description:
         scale, zero_point, out_scale, out_zero_point, factor = others
         rank = max(len(result.shape), 1)
         return Description(

@@ -1,6 +1,6 @@
 """The graph of a matrix product, with its scales, zero points, bias and post-ops."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,9 +75,9 @@ class Product(NamedTuple):
         x = quantised(chain.applied(x, self.steps, inputs.operands[9:], inputs.out), out_scale, out_zero)
         return cast(x, dtype) if working in INTEGERS else converted(x, dtype)
 
-    def describe(self, result: Tensor, a: Tensor, *others: Any) -> Description:
+    def describe(self, result: Tensor, a: Tensor, b: Tensor, *others: Tensor | None) -> Description:
         """As oneDNN has it: a transpose is a layout, and a vector is a matrix."""
-        b, bias, a_scale, a_zero, b_scale, b_zero, out_scale, out_zero = (*others, *[None] * 7)[:8]
+        bias, a_scale, a_zero, b_scale, b_zero, out_scale, out_zero = (*others, *[None] * 7)[:7]
         dims: list[int | None] = list(range(len(result.shape)))
         if len(b.shape) == 1:
             b, dims = b.with_dims([0, None]), [*dims, None]
@@ -94,7 +94,7 @@ class Product(NamedTuple):
             [("src0", a_scale), ("wei", b_scale), ("dst", out_scale)],
             [("src0", a_zero), ("wei", b_zero), ("dst", out_zero)],
             self.steps,
-            others[8:],
+            others[7:],
         )
 
     def _result_shape(self, a: Shape, b: Shape) -> Shape:

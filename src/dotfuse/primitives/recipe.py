@@ -15,7 +15,7 @@ from dotfuse.ir.graph import Node
 from dotfuse.ir.types import BF16, C64, F32, INTEGERS, DType, Shape
 from dotfuse.primitives import storage
 from dotfuse.primitives.descriptor import MemoryDesc
-from dotfuse.primitives.labels import Description, Tensor
+from dotfuse.primitives.labels import Description
 
 # For each argument, its descriptor if it is blocked or packed. Where none is, the tuple is empty.
 Descs = tuple[MemoryDesc | None, ...]
@@ -74,8 +74,8 @@ class Recipe(Hashable, Protocol):
     def build(self, inputs: Inputs) -> Node:
         """The result, in the type and shape of `inputs.out` if there is one."""
 
-    def describe(self, result: Tensor, a: Tensor, *others: Any) -> Description:
-        """For the verbose log. Each of the other operands is a `Tensor` or None."""
+    def describe(self, *arguments: Any, **_: Any) -> Description:
+        """For the verbose log. It takes a `Tensor` for the result, then one or None for each operand."""
 
 
 class Call(NamedTuple):
