@@ -24,16 +24,17 @@ EXTENSIONS = {
     r"|psign|pabs|palignr|p?blend|dpp[sd]|round[ps]|insertps|extractps|p(?:insr|extr)[bdq]|pmov[sz]x|pmul(?:ld|dq)"
     r"|p(?:min|max)(?:s[bd]|u[wd])|ptest|pcmp(?:eq|gt)q|packusdw|movntdqa|mpsadbw|popcnt|crc32)",
     "avx2": r"^(?:v|(?:andn|bextr|blsi|blsr|blsmsk|bzhi|mulx|pdep|pext|rorx|sarx|shlx|shrx|lzcnt|movbe)[wlq]?\s)",
-    "avx512": r"%zmm|%k[0-7]|%[xy]mm(?:1[6-9]|[23]\d)|\{1to|^v(?:pternlog|perm[it]2|perm[bw]\b|align|p?compress|p?expand"
-    r"|scalef|getexp|getmant|rndscale|range|reduce|fixupimm|rcp14|rsqrt14|pmullq|psraq|psravq|ps(?:ll|rl|ra)vw|pabsq"
-    r"|p(?:min|max)[su]q|pro[lr]|plzcnt|pconflict|movdq[au]\d|p(?:andn?|x?or)[dq]|pmov(?:s|us)?[qdw][bwd]\b"
-    r"|cvt\w*(?:qq|udq|usi)|(?:insert|extract|broadcast|shuf)[fi](?:32|64)x)|^vpbroadcast\w\s+%[er]",
+    "avx512": r"%zmm|%k[0-7]|%[xy]mm(?:1[6-9]|[23]\d)|\{1to|^v(?:pternlog|perm[it]2|perm[bw]\b|align|p?compress"
+    r"|p?expand|scalef|getexp|getmant|rndscale|range|reduce|fixupimm|rcp14|rsqrt14|pmullq|psraq|psravq|pabsq"
+    r"|ps(?:ll|rl|ra)vw|p(?:min|max)[su]q|pro[lr]|plzcnt|pconflict|movdq[au]\d|p(?:andn?|x?or)[dq]"
+    r"|pmov(?:s|us)?[qdw][bwd]\b|cvt\w*(?:qq|udq|usi)|(?:insert|extract|broadcast|shuf)[fi](?:32|64)x)"
+    r"|^vpbroadcast\w\s+%[er]",
     "avx_vnni": rf"^\{{vex\}}\s*{VNNI}",
     "avx512_vnni": rf"^{VNNI}",
     "avx512_bf16": r"^v(?:dpbf16ps|cvtne2?ps2bf16)",
-    "others": r"%tmm|%r(?:1[6-9]|[23]\d)|^v?gf2p8|^v(?:popcnt|psh[lr]d|perm(?:[it]2)?b\b|pmultishift|pmadd52|p2intersect"
+    "others": r"%tmm|%r(?:1[6-9]|[23]\d)|^v?gf2p8|^v(?:popcnt|psh[lr]d|perm(?:[it]2)?b\b|pmultishift|pmadd52"
     r"|p(?:compress|expand)[bw]|pdp(?:bss|bsu|buu|wsu|wus|wuu)|(?:add|sub|mul|div|fmadd\d+)[ps]h\b|cvtne[eo])"
-    r"|^\{vex\}\s*vcvtne|^(?:extrq|insertq|adcx|adox)",
+    r"|^\{vex\}\s*vcvtne|^(?:vp2intersect|extrq|insertq|adcx|adox)",
 }
 _AVX2 = {"sse3 to sse4", "avx2"}
 ALLOWED = {
