@@ -33,7 +33,12 @@ class _MethodDefinition(ctypes.Structure):
 
 
 class _MemoryHandler(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char * 127), ("version", ctypes.c_uint8), ("context", _POINTER), ("functions", _POINTER * 4))
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        ("context", _POINTER),
+        ("functions", _POINTER * 4),
+    )
 
 
 class Core:

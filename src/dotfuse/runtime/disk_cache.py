@@ -76,10 +76,12 @@ def read(folder: Path | None, key: str) -> bytes | None:
         return None
     path = folder / f"{key}{_SUFFIX}"
     try:
-        status = path.lstat()
-        if not (stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= MOST_BYTES):
-            return None
-        content = path.read_bytes()
+        # The file that is checked must be the one that is read, and a pipe in its place must not block.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            if not (stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= MOST_BYTES):
+                return None
+            content = file.read()
     except OSError:
         return None
     image = content[_CHECKSUM_BYTES:]

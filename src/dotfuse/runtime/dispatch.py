@@ -86,8 +86,8 @@ class Dispatcher:
         entry = writer.entry(get_num_threads(), returns, finish)
         key, bucket = entry.words, core().hash_arguments(*examples) % _BUCKETS
         self._remove(key)
-        self._buckets[bucket] = (entry, *self._buckets[bucket])
         self._bucket_of[key] = bucket
+        self._buckets[bucket] = (entry, *self._listed(bucket))
         if len(self._bucket_of) > self._capacity:
             for oldest in list(self._bucket_of)[: -self._capacity]:
                 self._remove(oldest)
@@ -102,4 +102,8 @@ class Dispatcher:
 
     def _remove(self, key: bytes) -> None:
         if (bucket := self._bucket_of.pop(key, None)) is not None:
-            self._buckets[bucket] = tuple([entry for entry in self._buckets[bucket] if entry.words != key])
+            self._buckets[bucket] = self._listed(bucket)
+
+    def _listed(self, bucket: int) -> tuple[Entry, ...]:
+        """A race can put back an entry that was just removed. This drops it, so that the bound holds."""
+        return tuple([entry for entry in self._buckets[bucket] if entry.words in self._bucket_of])

@@ -10,15 +10,16 @@ import numpy as np
 from dotfuse.plan.program import Address, Branch, Callback, Chain, Launch, Loop, Operand, Program, Space, Step, leaves
 from dotfuse.runtime import records
 from dotfuse.runtime.arrays import address_of
+from dotfuse.runtime.core import CORE, SPREAD
 from dotfuse.runtime.linker import Code
 from dotfuse.runtime.loader import NativeSpec, load_kernels
 from dotfuse.runtime.records import FIRST_ARGUMENT_SLOT, WORD, Body, ChainRecord, ControlStep, LaunchStep, Link
-from dotfuse.runtime.core import CORE, SPREAD
-from dotfuse.runtime.state import pool
+from dotfuse.runtime.state import openmp_pool, own_pool
 from dotfuse.targets.families import Target
 
 _CHAIN = NativeSpec("chain", "write_chain")
 _TARGET_FIELD = ControlStep._fields.index("target_at")
+_POOL_OFFSET = WORD * Body._fields.index("pool")
 
 # Releasing the GIL is cheap, but getting it back from a busy thread takes milliseconds.
 _BRIEF_NANOSECONDS = 2000
@@ -31,10 +32,15 @@ class Encoded(NamedTuple):
     first_object_slot: int
     kept: list[Any]  # the code and the callbacks that the words point to
 
+    def on_openmp(self) -> "Encoded":
+        """The same steps, with their tasks given to the OpenMP pool."""
+        pool = records.packed([ctypes.addressof(openmp_pool)])
+        return self._replace(words=self.words[:_POOL_OFFSET] + pool + self.words[_POOL_OFFSET + WORD :])
 
-def encode(program: Program, target: Target, *, openmp: bool = False) -> Encoded:
+
+def encode(program: Program, target: Target) -> Encoded:
     """Load the program's kernels, and write its steps."""
-    return _Encoder(program, target).encoded(openmp)
+    return _Encoder(program, target).encoded()
 
 
 def aligned(size: int, to: int = 64) -> int:
@@ -75,7 +81,7 @@ class _Encoder:
         self.words: list[int] = [0] * len(Body._fields)
         self.thread_bytes = self.most_addresses = 0
 
-    def encoded(self, openmp: bool) -> Encoded:
+    def encoded(self) -> Encoded:
         program, words, results = self.program, self.words, len(self.program.results)
         for kind, strides in program.results:
             words += records.ResultRecord(id(kind.dtype), kind.nbytes, len(kind.shape))
@@ -96,7 +102,7 @@ class _Encoder:
             most_tasks=max(self.most_tasks, 1),
             keeps_gil=not threaded and self.is_brief(),
             spread=self.code[SPREAD].address if threaded else 0,
-            pool=ctypes.addressof(pool(openmp=openmp)) if threaded else 0,
+            pool=ctypes.addressof(own_pool),
         )
         words[: len(body)] = body
         slots = body.first_launch_slot + self.most_addresses

@@ -137,7 +137,11 @@ class EntryWriter:
         if isinstance(watch, Attribute) and (field := _FIELDS.get((type(holder), key))):
             kind, place, null = records.WATCH_WORD, id(holder) + WORD * field[0], field[1]
         else:
-            kind, place, null = records.WATCH_ITEM if isinstance(watch, Item) else records.WATCH_ATTRIBUTE, id(holder), ABSENT
+            kind, place, null = (
+                records.WATCH_ITEM if isinstance(watch, Item) else records.WATCH_ATTRIBUTE,
+                id(holder),
+                ABSENT,
+            )
         self.watches.append(WatchRecord(kind, place, id(key), 0 if expected is null else id(expected)))
 
     def entry(self, threads: int = 0, returns: Returns = None, finish: Callable[..., Any] | None = None) -> Entry:

@@ -17,11 +17,12 @@ _LIBRARIES_PER_JIT = 128
 class Code:
     """Loaded code, which stays mapped while this object lives."""
 
-    __slots__ = ("__weakref__", "address", "addresses")
+    __slots__ = ("__weakref__", "address", "addresses", "last_use")
 
     def __init__(self, addresses: dict[str, int]) -> None:
         self.addresses = addresses
         self.address = next(iter(addresses.values()))
+        self.last_use = 0
 
 
 class _Jit:

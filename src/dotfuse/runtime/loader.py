@@ -1,9 +1,9 @@
 """Finds each kernel's code: in memory, on disk, or by generating and compiling it."""
 
+import itertools
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -33,8 +33,10 @@ class NativeSpec:
     resident: bool = False  # one copy for every target, never unloaded, and compiled quickly since first calls wait
 
 
-_kernels: OrderedDict[tuple[Hashable, Target], Code] = OrderedDict()
+# Any thread may read these, but they change only under `using_llvm`.
+_kernels: dict[tuple[Hashable, Target], Code] = {}
 _resident: dict[Hashable, Code] = {}
+_uses = itertools.count()
 
 
 def compile_count() -> int:
@@ -44,7 +46,8 @@ def compile_count() -> int:
 
 def forget_kernels() -> None:
     """Empty the cache in memory. Code stays loaded while a routine holds it."""
-    _kernels.clear()
+    with using_llvm():
+        _kernels.clear()
 
 
 def llvm_ir(spec: Hashable, target: Target) -> str:
@@ -84,8 +87,7 @@ def _recall(spec: Hashable, target: Target, found: dict[Hashable, Code]) -> bool
     code = _resident.get(spec) if _is_resident(spec) else _kernels.get((spec, target))
     if code is None:
         return False
-    with suppress(KeyError):
-        _kernels.move_to_end((spec, target))
+    code.last_use = next(_uses)
     found[spec] = code
     _record(spec, target, "memory_hits", 0.0)
     return True
@@ -98,9 +100,10 @@ def _load(specs: list[Hashable], target: Target, found: dict[Hashable, Code]) ->
         if _is_resident(spec):
             _resident[spec] = code
         else:
+            code.last_use = next(_uses)
             _kernels[spec, target] = code
             while len(_kernels) > MOST_KERNELS:
-                _kernels.popitem(last=False)
+                del _kernels[min(_kernels.items(), key=lambda item: item[1].last_use)[0]]
         _record(spec, target, event, seconds)
 
     folder, pending = disk_cache.usable_folder(), []

@@ -5,7 +5,16 @@ import os
 from dotfuse.errors import ArgumentError
 
 RUNS, COMPILES = 1, 2
-_LEVELS = {"": 0, "0": 0, "none": 0, "1": RUNS, "profile_exec": RUNS, "2": COMPILES, "profile": COMPILES, "all": COMPILES}
+_LEVELS = {
+    "": 0,
+    "0": 0,
+    "none": 0,
+    "1": RUNS,
+    "profile_exec": RUNS,
+    "2": COMPILES,
+    "profile": COMPILES,
+    "all": COMPILES,
+}
 
 
 def verbosity() -> int:

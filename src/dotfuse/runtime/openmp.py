@@ -9,7 +9,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from dotfuse.runtime.state import pool
+from dotfuse.runtime.state import openmp_pool
 
 
 @cache
@@ -23,7 +23,7 @@ def share_openmp_team() -> bool:
             functions = library.GOMP_parallel, library.omp_get_thread_num
         except (AttributeError, OSError):
             continue
-        team = pool(openmp=True)
-        team.openmp_parallel, team.openmp_thread = (ctypes.cast(one, ctypes.c_void_p).value for one in functions)
+        parallel, thread = (ctypes.cast(one, ctypes.c_void_p).value for one in functions)
+        openmp_pool.openmp_thread, openmp_pool.openmp_parallel = thread, parallel
         return True
     return False

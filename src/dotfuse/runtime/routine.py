@@ -1,7 +1,7 @@
 """A program whose kernels are loaded, ready to call."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,16 @@ from dotfuse.targets.families import Target
 Call = Callable[..., tuple[np.ndarray, ...]]
 
 
+class _made_once:
+    """`cached_property` without Python 3.11's lock, which a fork could copy while another thread holds it."""
+
+    def __init__(self, make: Callable[["Routine"], Call]) -> None:
+        self.make, self.__doc__ = make, make.__doc__
+
+    def __get__(self, routine: "Routine | None", owner: type) -> Call:
+        return self.make if routine is None else vars(routine).setdefault(self.make.__name__, self.make(routine))
+
+
 class Routine:
     """`label`, if it is set, makes DOTFUSE_VERBOSE log one line for each call instead of one for each kernel.
 
@@ -31,22 +41,22 @@ class Routine:
         self.program, self.target = program, target
         self.label: str | None = None
         get_num_threads()  # settles the count that the native code reads
-        self.encoded = self._encode(openmp=False)
+        self.encoded = self._encode()
 
-    @cached_property
+    @_made_once
     def call(self) -> Call:
         """Takes arrays of the program's types. Those with other strides, or of other classes, go by a slower path."""
         return _checked_call(self.encoded)
 
-    @cached_property
+    @_made_once
     def call_addresses(self) -> Call:
         """Takes the address of each argument's first element, as an int, and trusts it."""
-        return _unchecked_call(self.encoded)
+        return unchecked_call(self.encoded)
 
-    @cached_property
+    @_made_once
     def call_addresses_on_openmp(self) -> Call:
         """The same, but if an OpenMP runtime is loaded, the caller's team runs the tasks instead of our workers."""
-        return _unchecked_call(self._encode(openmp=True)) if share_openmp_team() else self.call_addresses
+        return unchecked_call(self.encoded.on_openmp()) if share_openmp_team() else self.call_addresses
 
     def profile(self, *arguments: Any) -> list[float]:
         """Run once, and give the seconds spent in each of `leaves(program.steps)`."""
@@ -56,12 +66,12 @@ class Routine:
         _checked_call(encode(profiled(self.program, seconds.extend), self.target))(*arguments)
         return seconds
 
-    def _encode(self, *, openmp: bool) -> Encoded:
+    def _encode(self) -> Encoded:
         if not verbosity():
-            return encode(self.program, self.target, openmp=openmp)
+            return encode(self.program, self.target)
         from dotfuse.runtime.timing import logged
 
-        return encode(logged(self.program, self.target, lambda: self.label), self.target, openmp=openmp)
+        return encode(logged(self.program, self.target, lambda: self.label), self.target)
 
 
 def run_once(program: Program, target: Target) -> tuple[np.ndarray, ...]:
@@ -79,7 +89,7 @@ def _checked_call(encoded: Encoded) -> Call:
     return _native_call(encoded, EntryWriter.guard_signature, _convert_and_call)
 
 
-def _unchecked_call(encoded: Encoded) -> Call:
+def unchecked_call(encoded: Encoded) -> Call:
     return _native_call(encoded, EntryWriter.guard_addresses, _refuse_addresses)
 
 
@@ -99,7 +109,7 @@ def _convert_and_call(encoded: Encoded, *arguments: Any) -> tuple[np.ndarray, ..
                 if number in program.written:
                     raise ArgumentError(f"arguments {number} and {target} are both written to, and they overlap")
                 arrays[number] = _copy_with_strides(array, program.arguments[number])
-    return _unchecked_call(encoded)(*map(address_of, arrays))
+    return unchecked_call(encoded)(*map(address_of, arrays))
 
 
 def _conformed(program: Program, number: int, argument: Any) -> np.ndarray:
@@ -123,7 +133,9 @@ def _copy_with_strides(array: np.ndarray, wanted: Array) -> np.ndarray:
     copy = np.ndarray(array.shape, array.dtype, np.empty(stop - start, np.uint8), -start, strides)
     copy[...] = array
     if _may_repeat(wanted) and copy.tobytes() != array.tobytes():
-        raise ArgumentError(f"this was compiled for a {wanted.type} that repeats elements, with strides {wanted.strides}")
+        raise ArgumentError(
+            f"this was compiled for a {wanted.type} that repeats elements, with strides {wanted.strides}"
+        )
     return copy
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-from functools import cache
 from typing import Any
 
 from dotfuse.runtime.records import Pool, State
@@ -28,12 +27,13 @@ def permanent(kind: Any) -> Any:
 
 
 state = permanent(State)
+own_pool, openmp_pool = permanent(Pool), permanent(Pool)  # the second one's tasks run on an OpenMP team
 
 
-@cache
-def pool(*, openmp: bool) -> Any:
-    """Our own workers' pool, or the one whose tasks an OpenMP team runs."""
-    made = permanent(Pool)
-    # No worker survives a fork, and an OpenMP team cannot be used after one. A zeroed pool starts its own workers.
-    os.register_at_fork(after_in_child=lambda: ctypes.memset(ctypes.addressof(made), 0, ctypes.sizeof(made)))
-    return made
+def _reset_pools() -> None:
+    """No worker survives a fork, and an OpenMP team cannot be used after one. A zeroed pool starts its own workers."""
+    for pool in (own_pool, openmp_pool):
+        ctypes.memset(ctypes.addressof(pool), 0, ctypes.sizeof(pool))
+
+
+os.register_at_fork(after_in_child=_reset_pools)

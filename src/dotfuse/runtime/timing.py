@@ -79,7 +79,11 @@ class _Timed:
             return []
 
         every = self.operand(slice(0, self.timers))
-        steps = (Callback(lambda: [np.zeros((), S64)], (), (every,), _INFO), *steps, Callback(finish, (every,), (), _INFO))
+        steps = (
+            Callback(lambda: [np.zeros((), S64)], (), (every,), _INFO),
+            *steps,
+            Callback(finish, (every,), (), _INFO),
+        )
         return replace(self.source, steps=steps, arena_bytes=self.start + 2 * WORD * self.timers)
 
     def operand(self, part: slice) -> Operand:
@@ -107,7 +111,9 @@ class _Timed:
         if kernels:
             self.groups.append((part, kernels))
         if isinstance(step, Chain):
-            step = replace(step, launches=self.links(step.launches, part), last_launches=self.links(step.last_launches, part))
+            step = replace(
+                step, launches=self.links(step.launches, part), last_launches=self.links(step.last_launches, part)
+            )
         return [*self.between_clocks(step, wall), *self.report(part, kernels)]
 
     def links(self, launches: Sequence[Launch], part: slice) -> tuple[Launch, ...]:

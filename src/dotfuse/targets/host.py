@@ -1,7 +1,9 @@
 """What this CPU has."""
 
+import ctypes
 import os
 import platform
+import sys
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +12,9 @@ import llvmlite.binding as llvm
 
 from dotfuse.errors import ArgumentError, UnsupportedError
 from dotfuse.targets.families import FAMILIES, Target
+
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_CAPABILITIES = {"dotprod": (_AT_HWCAP, 20), "bf16": (_AT_HWCAP2, 14)}  # Linux's word and bit for each feature
 
 
 class Caches(NamedTuple):
@@ -28,6 +33,14 @@ class Machine(NamedTuple):
     threads: int
 
 
+def _features(architecture: str) -> set[str]:
+    if (architecture, sys.platform) != ("aarch64", "linux"):
+        return {feature for feature, on in llvm.get_host_cpu_features().items() if on}
+    # LLVM reads /proc/cpuinfo here, which under an emulator describes another CPU.
+    read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return {feature for feature, (word, bit) in _ARM_CAPABILITIES.items() if read(word) >> bit & 1}
+
+
 @cache
 def available_targets() -> tuple[Target, ...]:
     """The targets that this CPU can run, from least to most able."""
@@ -35,7 +48,7 @@ def available_targets() -> tuple[Target, ...]:
     architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
     if architecture not in FAMILIES:
         raise UnsupportedError(f"there is no target for {name} CPUs, only for {' and '.join(FAMILIES)}")
-    present = {feature for feature, on in llvm.get_host_cpu_features().items() if on}
+    present = _features(architecture)
     return tuple(target for target in FAMILIES[architecture] if target.features <= present)
 
 

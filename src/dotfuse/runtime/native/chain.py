@@ -33,7 +33,9 @@ def write_chain(module: Module) -> None:
                 address.set(address.get() + coordinates[dim] * steps[dim])
             addresses[number] = address.get()
         with b.loop(0, link.tasks) as inner:
-            call(b, link.kernel, addresses.address, link.after(count * (rank + 1)), inner, scratch + chain.scratch_offset)
+            call(
+                b, link.kernel, addresses.address, link.after(count * (rank + 1)), inner, scratch + chain.scratch_offset
+            )
         origin.set(origin.get() + count * WORD)
         cursor.set(link.follow("next_at"))
     give(b)

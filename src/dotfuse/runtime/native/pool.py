@@ -53,7 +53,9 @@ def _unpacked(tasks: Value) -> tuple[Value, Value, Value]:
 
 def _write_spread(module: Module) -> None:
     """Run every task of a launch. While another call has the pool, the caller goes on alone."""
-    b, body_address, launch_address, addresses, parameters, scratch, threads = function(module, "spread", 6, inner=False)
+    b, body_address, launch_address, addresses, parameters, scratch, threads = function(
+        module, "spread", 6, inner=False
+    )
     body, launch = Record(Body, body_address), Record(LaunchStep, launch_address)
     pool, tasks, done = Record(Pool, body.pool), launch.tasks, b.variable(0)
     with loop_while(b, lambda: done.get() < tasks):
@@ -147,7 +149,10 @@ def _write_take_part(module: Module) -> None:
                 with b.when(pool.float_mode.ne(mode.get())):
                     mode.set(pool.float_mode)
                     _set_float_mode(b, mode.get())
-                task, scratch = pool.first_task + b.select(is_own, start, stop - 1), pool.scratch + own * pool.thread_bytes
+                task, scratch = (
+                    pool.first_task + b.select(is_own, start, stop - 1),
+                    pool.scratch + own * pool.thread_bytes,
+                )
                 call(b, pool.kernel, pool.addresses, pool.parameters, task, scratch)
                 finished.set(finished.get() + 1)
         count = finished.get()
