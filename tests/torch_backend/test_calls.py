@@ -59,6 +59,13 @@ def change_inputs_around_an_eager_op(x, y):
     return x + y.mul_(2)
 
 
+def swap_inputs(x, y):
+    old = x.clone()
+    x.copy_(y)
+    y.copy_(old)
+    return x
+
+
 def change_through_a_view(x, y):
     z = x + y
     row = z[0]
@@ -66,13 +73,21 @@ def change_through_a_view(x, y):
     return row + 1
 
 
-@pytest.mark.parametrize("function", [change_inputs, change_inputs_around_an_eager_op, change_through_a_view])
+@pytest.mark.parametrize(
+    "function", [change_inputs, swap_inputs, change_inputs_around_an_eager_op, change_through_a_view]
+)
 def test_changes_in_place(function, left_in_eager):
     ours = torch.randn(4, 3).T, torch.randn(3, 4)
     theirs = copy.deepcopy(ours)
     assert_matches((compiled(function)(*ours), ours), (function(*theirs), theirs))
     assert len(left_in_eager) == (function is change_inputs_around_an_eager_op)
     left_in_eager.clear()
+
+
+def test_a_large_result_can_be_changed_in_place_under_autograd():
+    x = torch.randn(400, 400, requires_grad=True)
+    compiled(lambda x: (x * 2).bfloat16())(x).mul_(3).sum().backward()
+    assert (x.grad == 6).all()
 
 
 def test_an_op_with_no_rule_runs_in_eager_and_is_named(left_in_eager, compiles):

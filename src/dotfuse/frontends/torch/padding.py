@@ -30,7 +30,7 @@ def _appends(step: Step) -> bool:
 
 
 def _attends_over_cache(step: Step) -> bool:
-    queries, keys, values, _, causal = (*step.args, None, None)[:5]
+    (queries, keys, values), causal = step.args[:3], any(step.args[4:])
     mask = step.kwargs.get("attn_mask")
     mask_fits = mask is None or mask.varying_dims in ((), (len(mask.shape) - 1,))
     return keys.varying_dims == values.varying_dims == (2,) and mask_fits and not (causal or queries.varying_dims)
