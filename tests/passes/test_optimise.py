@@ -79,6 +79,22 @@ def test_dots_take_operands_as_stored():
     assert ops_in(check(product, *arrays, excess=False)[0]) == ["convert", "dot"]
 
 
+def test_a_dot_that_is_only_read_transposed_swaps_its_operands():
+    def gradient(g, x):
+        return build.transpose(ops.dot(g, x, contracting=((0,), (0,)), dtype=F32), (1, 0))
+
+    def both_ways(g, x):
+        return [turned := gradient(g, x), turned.operands[0]]
+
+    def attend(v, p):
+        return build.transpose(ops.dot(v, p, contracting=((1,), (3,)), batch=((0, 2), (0, 1)), dtype=F32), (0, 3, 1, 2))
+
+    assert ops_in(check(gradient, numbers(4, 2), numbers(4, 3))[0]) == ["dot"]
+    assert ops_in(check(both_ways, numbers(4, 2), numbers(4, 3))[0]) == ["dot", "transpose"]
+    optimised, _ = check(attend, numbers(2, 6, 3, 4), numbers(2, 3, 5, 6))
+    assert optimised.outputs[0].attrs["permutation"] == (0, 2, 1, 3)
+
+
 def test_empty_arrays_vanish():
     def sums(a, b):
         return [ops.dot(a, b, dtype=F32, **MATRIX), build.reduce_with("multiply", ops.elementwise("abs", a), [1])]

@@ -3,7 +3,7 @@
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.types import BF16, F16, F32, NARROW_FLOATS
-from dotfuse.passes.patterns import PRODUCTS, VIEWS, rebuilt, replaces
+from dotfuse.passes.patterns import PRODUCTS, VIEWS, rebuilt, replaces, uniform_value
 from dotfuse.passes.rewrite import map_subgraphs, mapped_subgraphs
 
 # These pass elements on, in whichever width they are given.
@@ -93,4 +93,7 @@ def _narrowed(node: Node, operands: list[Node]) -> list[Node]:
 
 
 def _wide(x: Node) -> Node:
-    return ops.convert(x, dtype=F32) if x.dtype in NARROW_FLOATS else x
+    if x.dtype not in NARROW_FLOATS:
+        return x
+    value = uniform_value(x)
+    return ops.convert(x, dtype=F32) if value is None else build.full(value, F32, x.shape)

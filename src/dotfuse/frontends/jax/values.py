@@ -45,6 +45,7 @@ def wrapper(aval: Any) -> Callable[[np.ndarray], Any]:
     if is_key(aval):
         wrap_words = wrapper(internals.physical(aval))
         return lambda words: internals.as_keys(aval.dtype, wrap_words(words))
+    aval = jax.core.ShapedArray(aval.shape, aval.dtype, weak_type=aval.weak_type)  # without its mesh
     devices = jax.local_devices(backend="cpu")[:1]
     sharding, put = jax.sharding.SingleDeviceSharding(devices[0]), internals.batched_device_put
     return lambda array: put(aval, sharding, [array], devices, False, enable_x64=True)
