@@ -27,13 +27,18 @@ def permanent(kind: Any) -> Any:
 
 
 state = permanent(State)
-own_pool, openmp_pool = permanent(Pool), permanent(Pool)  # the second one's tasks run on an OpenMP team
+_pools = permanent(Pool), permanent(Pool)
+
+
+def pool(*, openmp: bool) -> Any:
+    """Our own workers' pool, or the one whose tasks an OpenMP team runs."""
+    return _pools[openmp]
 
 
 def _reset_pools() -> None:
     """No worker survives a fork, and an OpenMP team cannot be used after one. A zeroed pool starts its own workers."""
-    for pool in (own_pool, openmp_pool):
-        ctypes.memset(ctypes.addressof(pool), 0, ctypes.sizeof(pool))
+    for one in _pools:
+        ctypes.memset(ctypes.addressof(one), 0, ctypes.sizeof(one))
 
 
 os.register_at_fork(after_in_child=_reset_pools)

@@ -28,7 +28,7 @@ from dotfuse.runtime.records import Body, LaunchStep, Member, Pool
 _BITS = 26  # for each end of a range
 _MOST_TASKS = (1 << _BITS) - 1
 
-# How long a member spins before it sleeps. The caller sleeps too, so that a worker that lost its core can have this one.
+# How long a member spins before it sleeps. The caller sleeps too, so a worker that lost its core can have this one.
 _WORKER_SPIN_NANOSECONDS, _CALLER_SPIN_NANOSECONDS = 200_000, 500_000
 # After this long it also offers its core to any thread that is waiting for it.
 _YIELD_NANOSECONDS = 20_000
