@@ -11,7 +11,7 @@ from torch_checks import assert_matches, check, compiled
 
 import dotfuse
 from dotfuse.frontends.torch import plans
-from dotfuse.runtime.state import pool
+from dotfuse.runtime.state import openmp_pool, own_pool
 
 FREEZING = {"freezing": True}
 
@@ -220,10 +220,10 @@ def test_bad_settings_and_devices(settings, device, message):
 def test_kernels_run_on_pytorchs_threads_and_not_on_ours(count):
     before = torch.get_num_threads(), dotfuse.get_num_threads()
     torch.set_num_threads(count), dotfuse.set_num_threads(2)
-    pool(openmp=True).members_now = pool(openmp=False).members_now = 0
+    openmp_pool.members_now = own_pool.members_now = 0
     try:
         check(lambda x: x @ x, torch.randn(300, 300))
-        assert (pool(openmp=True).members_now, pool(openmp=False).members_now) == (2, 0)
+        assert (openmp_pool.members_now, own_pool.members_now) == (2, 0)
         assert dotfuse.get_num_threads() == 2
     finally:
         torch.set_num_threads(before[0]), dotfuse.set_num_threads(before[1])
