@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import ml_dtypes
@@ -15,6 +16,7 @@ from dotfuse.frontends.reports.samples import random_arrays
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.hlo.parser import parse_module
 from dotfuse.hlo.shapes import flattened, nested
+from dotfuse.ir.types import BY_NAME
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dense_layer.hlo"
 SCALE = """HloModule scale ENTRY e {
@@ -42,6 +44,25 @@ def test_compiled_code_agrees_with_the_interpreter(text):
     executable, expected = dotfuse.compile(text), flattened(dotfuse.interpret(text, *arguments))
     for result in (executable(*arguments), executable(*arguments), dotfuse.interpret(executable.hlo(), *arguments)):
         assert_same(flattened(result), expected, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["f32", "f64"])
+def test_fma_keeps_the_low_bits_and_exp2_is_exact_at_whole_numbers(name):
+    array, dtype = f"{name}[64]", BY_NAME[name]
+    executable = dotfuse.compile(f"""e {{
+      a = {array} parameter(0)  b = {array} parameter(1)  c = {array} parameter(2)  n = {array} parameter(3)
+      sum = {array} fma(a, b, c)  power = {array} exp2(n)  back = {array} log2(power)
+      ROOT all = ({array}, {array}, {array}) tuple(sum, power, back)
+    }}""")
+    (a, b), n = np.random.default_rng(0).normal(size=(2, 64)).astype(dtype), np.arange(-32, 32, dtype=dtype)
+    c = -a * b
+    exact = [float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in np.array([a, b, c]).T.tolist()]
+    a[0] = exact[0] = np.inf
+    b[0], eps = 1, np.finfo(dtype).eps
+    total, power, back = executable(a, b, c, n)
+    np.testing.assert_allclose(total, exact, rtol=0, atol=8 * eps**2)
+    np.testing.assert_array_equal(power, np.exp2(n))
+    np.testing.assert_allclose(back, n, rtol=2 * eps)
 
 
 def test_any_strides_and_any_kind_of_scalar():

@@ -7,6 +7,7 @@ from itertools import count, groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from dotfuse.compiler import Compiled
+from dotfuse.ir.types import NAMES
 from dotfuse.plan.program import Branch, Callback, Chain, KernelInfo, Launch, Loop, Step
 
 if TYPE_CHECKING:
@@ -109,8 +110,9 @@ def program_facts(compiled: Compiled, profile: "Profile | None") -> Facts:
         ("memory", [", ".join(f"{scaled(size, 'B')} of {name}" for name, size in sizes.items())]),
     ]
     if profile:
-        peaks = [f"{peak / 1e9:.0f} GFLOP/s in {dtype}" for dtype, peak in profile.limits.flops.items()]
-        facts.append(("limits", [", ".join([*peaks, f"{profile.limits.bandwidth / 1e9:.0f} GB/s from memory"])]))
+        peaks = [f"{peak / 1e9:.0f} GFLOP/s in {NAMES[dtype]}" for dtype, peak in profile.limits.flops.items()]
+        reads = [f"{speed / 1e9:.0f} GB/s from {level}" for level, speed in profile.limits.bandwidths.items()]
+        facts.append(("limits", [", ".join(peaks), ", ".join(reads)]))
         facts.append(("time", [f"{duration(profile.seconds)} in kernels"]))
     return facts
 
@@ -145,6 +147,4 @@ def _speed(kernel: Kernel, profile: "Profile") -> str:
         return f"{spent}, over all of its runs" if kernel.repeats else spent
     rates = {"GFLOP/s": timing.flops_per_second, "GB/s": timing.bytes_per_second}
     parts = [spent, *(f"{rate / 1e9:.1f} {unit}" for unit, rate in rates.items() if rate)]
-    if timing.bound == "memory" and timing.share > 1:
-        return ", ".join([*parts, f"from cache at {timing.share:.1f} times the memory limit"])
     return ", ".join([*parts, f"{timing.share:.0%} of the {timing.bound} limit"])

@@ -20,7 +20,9 @@ from dotfuse.frontends.reports.profile import Profile
 from dotfuse.frontends.reports.roofline import roofline
 
 _MOST_ROWS = 30
-_ROOFLINE = "A kernel whose data stays in cache can lie above the slope. Those in loops and branches are left out."
+_ROOFLINE = (
+    "The lines are this CPU's measured limits. Kernels in loops and branches, or with no arithmetic, are left out."
+)
 _NOT_MEASURED = "The kernels were not timed. Ask for a profile to see them against this CPU's limits."
 
 

@@ -15,6 +15,7 @@ from dotfuse.ir.types import F32, ArrayType, real_part
 from dotfuse.plan.program import Array
 from dotfuse.runtime.arrays import as_array
 from dotfuse.runtime.limits import Limits, measure_limits
+from dotfuse.targets.host import Machine
 
 _MOST_RUNS = 50
 _ENOUGH_SECONDS = 0.3
@@ -27,7 +28,7 @@ class Timing(NamedTuple):
     flops_per_second: float = 0
     bytes_per_second: float = 0
     share: float = 0  # of the nearer limit
-    bound: str = ""  # which limit that is
+    bound: str = ""  # which limit that is: arithmetic, or the smallest level of memory that holds the kernel's data
 
 
 class Profile(NamedTuple):
@@ -52,7 +53,8 @@ def measure(compiled: Compiled, arrays: Sequence[Any]) -> Profile:
     while len(runs) < 2 or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
         runs.append(compiled.routine.profile(*arguments))
     limits = measure_limits()
-    timings = [_timing(kernel, min(run[kernel.number - 1] for run in runs), limits) for kernel in kernels_of(compiled)]
+    least = map(min, zip(*runs, strict=True))
+    timings = [_timing(*pair, limits, compiled.machine) for pair in zip(kernels_of(compiled), least, strict=True)]
     return Profile(tuple(timings), limits)
 
 
@@ -71,9 +73,11 @@ def arithmetic_limit(kernel: Kernel, limits: Limits) -> float:
     return limits.flops.get(dtype if info.factors or dtype.itemsize == 8 else F32, limits.flops[F32])
 
 
-def _timing(kernel: Kernel, seconds: float, limits: Limits) -> Timing:
+def _timing(kernel: Kernel, seconds: float, limits: Limits, machine: Machine) -> Timing:
     if kernel.repeats or seconds <= 0:
         return Timing(seconds)
     flops, traffic = kernel.info.flops / seconds, kernel.info.bytes / seconds
-    share, bound = max((flops / arithmetic_limit(kernel, limits), "arithmetic"), (traffic / limits.bandwidth, "memory"))
-    return Timing(seconds, flops, traffic, share, bound)
+    sizes = {"L2": machine.caches.l2 * machine.threads, "L3": machine.caches.l3}
+    level = next((name for name, size in sizes.items() if kernel.info.bytes <= size), "DRAM")
+    shares = (flops / arithmetic_limit(kernel, limits), "arithmetic"), (traffic / limits.bandwidths[level], level)
+    return Timing(seconds, flops, traffic, *max(shares))

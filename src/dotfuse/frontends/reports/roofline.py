@@ -32,19 +32,25 @@ class _Axis(NamedTuple):
 def roofline(kernels: Sequence[Kernel], profile: Profile) -> Element:
     timed = [(k, t) for k, t in zip(kernels, profile.timings, strict=True) if t.flops_per_second and t.bytes_per_second]
     points = [(k, t.flops_per_second / t.bytes_per_second, t.flops_per_second / 1e9) for k, t in timed]
-    limits, bandwidth = profile.limits, profile.limits.bandwidth / 1e9
+    limits = profile.limits
+    slopes = {level: speed / 1e9 for level, speed in limits.bandwidths.items()}
+    slowest, fastest = min(slopes.values()), max(slopes.values())
     peaks = sorted({limits.flops[F32] / 1e9, *(arithmetic_limit(kernel, limits) / 1e9 for kernel, _ in timed)})
-    across = _Axis.around([0.2, 2 * peaks[-1] / bandwidth, *(x for _, x, _ in points)], _LEFT, _RIGHT)
+    across = _Axis.around([0.2, 2 * peaks[-1] / slowest, *(x for _, x, _ in points)], _LEFT, _RIGHT)
     least = 10.0 ** across.powers[0]
-    up = _Axis.around([least * bandwidth, *peaks, *(y for _, _, y in points)], _BOTTOM, _TOP)
+    up = _Axis.around([least * slowest, *peaks, *(y for _, _, y in points)], _BOTTOM, _TOP)
 
     parts = _grid(across, up)
     for peak in peaks:
-        corner = f"{across.at(peak / bandwidth):.1f} {up.at(peak):.1f}"
-        parts.append(tag("path", class_="roof", d=f"M{_LEFT} {up.at(least * bandwidth):.1f}L{corner}H{_RIGHT}"))
+        parts.append(tag("path", class_="roof", d=f"M{across.at(peak / fastest):.1f} {up.at(peak):.1f}H{_RIGHT}"))
         parts.append(tag("text", text=f"{peak:.0f} GFLOP/s", x=_RIGHT + 6, y=up.at(peak) + 4, class_="start"))
-    slope = {"x": across.at(least * 3), "y": up.at(least * 3 * bandwidth) - 16}
-    parts.append(tag("text", text=f"{bandwidth:.0f} GB/s", **slope))
+    for level, slope in slopes.items():
+        y0, x1, y1 = up.at(least * slope), across.at(peaks[-1] / slope), up.at(peaks[-1])
+        parts.append(tag("path", class_="roof", d=f"M{_LEFT} {y0:.1f}L{x1:.1f} {y1:.1f}"))
+        along = f"translate({_LEFT} {y0:.1f}) rotate({math.degrees(math.atan2(y1 - y0, x1 - _LEFT)):.1f})"
+        # Labels are staggered, since two levels can be about as quick.
+        place = {"x": 14 + 100 * list(slopes).index(level), "y": -4, "transform": along}
+        parts.append(tag("text", text=f"{level} {slope:.0f} GB/s", class_="start", **place))
     for kernel, x, y in points:
         tooltip = tag("title", text=f"{kernel.title}: {y:.1f} GFLOP/s at {x:.3g} FLOP a byte")
         dot = tag("circle", cx=across.at(x), cy=up.at(y), r=10)

@@ -1,5 +1,6 @@
 """Opcodes that are spelled out in simpler ops."""
 
+import itertools
 import math
 from functools import partial, reduce
 
@@ -9,7 +10,7 @@ from dotfuse.hlo.lowering import Site, Value, lowers
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops.table import bad_dtype, bad_shape, check_dims, check_same_dtype, listed
-from dotfuse.ir.types import FLOATS, INTEGERS, PRED, S32, SIGNED, U8, U64
+from dotfuse.ir.types import C128, COMPLEX, F64, FLOATS, INEXACT, INTEGERS, PRED, S32, SIGNED, U8, U64
 
 _add, _subtract, _multiply = (partial(ops.elementwise, name) for name in ("add", "subtract", "multiply"))
 
@@ -65,6 +66,49 @@ def _mulhi(site: Site, x: Node, y: Node) -> Node:
         for factor, other in (wide, wide[::-1]):
             upper = _subtract(upper, _multiply(with_number("shift-right-logical", factor, 63), other))
     return build.cast(upper, x.dtype)
+
+
+def _in_double(name: str, *operands: Node) -> list[Node]:
+    check_same_dtype(name, operands)
+    if operands[0].dtype not in INEXACT:
+        raise bad_dtype(f"{name} is not defined on {listed(operands)}")
+    return [build.cast(x, C128 if x.dtype in COMPLEX else F64) for x in operands]
+
+
+@lowers("exp2")
+def _exp2(site: Site, x: Node) -> Node:
+    (wide,) = _in_double("exp2", x)
+    if wide is x:
+        return ops.elementwise("power", build.full_like(x, 2), x)
+    return build.cast(ops.elementwise("exponential", with_number("multiply", wide, math.log(2))), x.dtype)
+
+
+@lowers("log2")
+def _log2(site: Site, x: Node) -> Node:
+    return build.cast(with_number("divide", ops.elementwise("log", *_in_double("log2", x)), math.log(2)), x.dtype)
+
+
+@lowers("fma")
+def _fma(site: Site, a: Node, b: Node, c: Node) -> Node:
+    """a * b + c. The product of narrower floats is exact in f64. In f64 itself, what rounding lost is added back."""
+    x, y, z = _in_double("fma", a, b, c)
+    product = _multiply(x, y)
+    total = _add(product, z)
+    if a.dtype != F64:
+        return build.cast(total, a.dtype)
+
+    def split(factor: Node) -> tuple[Node, Node]:
+        bits = with_number("and", ops.bitcast_convert(factor, dtype=U64), 2**64 - 2**27)
+        high = ops.bitcast_convert(bits, dtype=F64)
+        return high, _subtract(factor, high)
+
+    parts = [_multiply(*pair) for pair in itertools.product(split(x), split(y))]
+    lost_in_product = reduce(_add, parts[1:], _subtract(parts[0], product))
+    added = _subtract(total, product)
+    lost = _add(lost_in_product, _add(_subtract(product, _subtract(total, added)), _subtract(z, added)))
+    # The comparison fails for the NaN that an infinity leaves, and keeps the sign of a zero.
+    matters = ops.compare(ops.elementwise("abs", lost), build.full_like(lost, 0), direction="GT")
+    return ops.select(matters, _add(total, lost), total)
 
 
 class _Features:
