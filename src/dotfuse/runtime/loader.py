@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from dotfuse.codegen.entry import KERNEL_SYMBOL
 from dotfuse.runtime import disk_cache
 from dotfuse.runtime.emitter import Emitter, assembly_of
 from dotfuse.runtime.linker import Code, link
@@ -18,6 +17,8 @@ from dotfuse.targets.families import Target
 from dotfuse.targets.host import available_targets
 
 MOST_KERNELS = 1024  # in memory, beside those that routines hold
+
+_KERNEL_EXPORTS = ("kernel",)  # as `codegen.entry` names it; a process with a warm cache never imports that
 
 statistics: Counter[str] = Counter()  # of "compiles", "disk_hits" and "memory_hits", for kernels alone
 
@@ -29,7 +30,7 @@ class NativeSpec:
     module: str
     function: str
     settings: tuple[Any, ...] = ()
-    exports: tuple[str, ...] = (KERNEL_SYMBOL,)
+    exports: tuple[str, ...] = _KERNEL_EXPORTS
     resident: bool = False  # one copy for every target, never unloaded, and compiled quickly since first calls wait
 
 
@@ -95,7 +96,7 @@ def _recall(spec: Hashable, target: Target, found: dict[Hashable, Code]) -> bool
 
 def _load(specs: list[Hashable], target: Target, found: dict[Hashable, Code]) -> None:
     def install(spec: Hashable, image: bytes, event: str, seconds: float) -> None:
-        exports = spec.exports if isinstance(spec, NativeSpec) else (KERNEL_SYMBOL,)
+        exports = spec.exports if isinstance(spec, NativeSpec) else _KERNEL_EXPORTS
         found[spec] = code = link(image, exports, forever=_is_resident(spec))
         if _is_resident(spec):
             _resident[spec] = code
