@@ -5,6 +5,7 @@ import pytest
 from primitive_samples import assert_close, assert_same, bf16, sample, wide
 
 import dotfuse
+from dotfuse.plan.program import leaves
 
 KINDS = {"int8": 127, "int4": 7}
 
@@ -38,6 +39,15 @@ def test_every_way_to_multiply(dtype):
         assert_close(got, expected, 2e-5)
     assert dotfuse.matmul(x, q).dtype == dtype
     assert_close(dotfuse.matmul(x, q), expected, 2**-8)
+
+
+@pytest.mark.parametrize("shape", [(512, 512), (512, 500), (500, 512)])
+def test_the_weights_are_never_stored_as_floats(compiles, shape):
+    q, x = dotfuse.quantize(sample(shape), "int4"), sample((1, shape[0]))
+    got, program = x @ q, compiles[0].routine.program
+    sizes = [result.nbytes for launch in leaves(program.steps) for result in launch.info.results]
+    assert max(sizes) < q.nbytes and sum(array.nbytes for array in program.constants) < 2 * q.nbytes
+    assert_close(got, wide(x) @ wide(q.dequantize()), 1e-4)
 
 
 def test_it_is_small_and_pickles():
