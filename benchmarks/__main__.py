@@ -57,7 +57,7 @@ _common = _options(
     click.option("--only", type=pattern, default="", help="Run the names that this regular expression finds."),
     click.option("--seed", type=click.IntRange(0), default=0),
     click.option("--seconds", default=0.3, help="How long to time each engine on each case."),
-    click.option("--timeout", default=90.0, help="Give up on an engine that takes longer over one step."),
+    click.option("--timeout", default=180.0, help="Give up on an engine that takes longer over one step."),
     click.option("--output", type=click.Path(file_okay=False, path_type=Path), default="build/benchmarks"),
 )
 

@@ -34,11 +34,11 @@ def draw(results: Sequence[Result], machine: dict, path: Path) -> None:
     else:
         panels[0].set(yscale="log", ylabel="Time of one call")
         panels[0].yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: duration(seconds)))
-    titles = ["Speed-up over the fastest peer", "Share of the limit (over 100% where operands stay in cache)"]
-    formatters = [FuncFormatter(lambda value, _: f"{value:g}x"), PercentFormatter(1)]
-    for panel, title, formatter, base in zip(panels, titles, formatters, (2, 10), strict=True):
+    titles = ["Speed-up over the fastest peer", "Share of the CPU's limit"]
+    formatters = [FuncFormatter(lambda value, _: f"{value:.4g}x"), PercentFormatter(1)]
+    for panel, title, formatter in zip(panels, titles, formatters, strict=True):
         panel.axvline(1, color="black", linewidth=1)
-        panel.set_xscale("log", base=base)
+        panel.set_xscale("log", base=2)
         panel.set_xlabel(title)
         panel.xaxis.set_major_formatter(formatter)
         panel.xaxis.set_minor_formatter(NullFormatter())
@@ -49,5 +49,5 @@ def draw(results: Sequence[Result], machine: dict, path: Path) -> None:
     keys = [Line2D([], [], color=colour, linewidth=6, label=group) for group, colour in COLOURS.items()]
     keys += [Line2D([], [], color="0.4", marker=MARKERS[name], linestyle="", label=name) for name in used]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
-    figure.suptitle(f"dotfuse on {machine['target']} with {machine['threads']} threads")
+    figure.suptitle(f"dotfuse on {machine['target']} (threads: {machine['threads']})")
     figure.savefig(path, dpi=110)

@@ -1,7 +1,6 @@
 """Each engine runs a case as its own users would. The call that is timed gives a finished, newly allocated result."""
 
 import io
-import os
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -164,11 +163,6 @@ def _through_dynamo(backend, case, stored):
     return Prepared(partial(function, *arguments), _from_tensor)
 
 
-def inductor(case, stored):
-    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
-    return _through_dynamo("inductor", case, stored)
-
-
 def onednn(case, stored):
     """oneDNN's matmul with post-ops, from the copy inside PyTorch."""
     import torch
@@ -211,11 +205,13 @@ class Engine(NamedTuple):
         return all(map(find_spec, self.needs))
 
 
+# With one compile thread, Inductor starts no pool of processes that would outlive its own.
+_INDUCTOR_SETTINGS = (("TORCHINDUCTOR_FREEZING", "1"), ("TORCHINDUCTOR_COMPILE_THREADS", "1"))
 PEERS = {
     "numpy": Engine(numpy),
     "xla": Engine(xla, ("jax",)),
     "torch_eager": Engine(torch_eager, ("torch",)),
-    "inductor": Engine(inductor, ("torch",)),
+    "inductor": Engine(partial(_through_dynamo, "inductor"), ("torch",), _INDUCTOR_SETTINGS),
     "onednn": Engine(onednn, ("torch",)),
     "onnxruntime": Engine(onnxruntime, ("torch", "onnx", "onnxruntime")),
 }

@@ -11,6 +11,8 @@ import dotfuse
 from benchmarks.cases import Case
 from benchmarks.data import check, stored_arrays
 from benchmarks.engines import ENGINES, PEERS, UnsupportedError, jitted
+from dotfuse.ir.types import NAMES
+from dotfuse.runtime.limits import measure_limits
 from dotfuse.targets.host import host_caches, host_target
 
 PAUSE_SECONDS = 0.02
@@ -74,14 +76,12 @@ def explain(case: Case, seed: int) -> str:
 
 
 def describe_machine() -> dict:
-    from dotfuse.runtime.limits import measure_limits
 
-    from dotfuse.ir.types import NAMES
-
-    limits = measure_limits()
+    limits, threads, caches = measure_limits(), dotfuse.get_num_threads(), host_caches()
     return {
         "target": host_target().name,
-        "threads": dotfuse.get_num_threads(),
-        "bandwidth": limits.bandwidth,
+        "threads": threads,
+        "capacities": {"L2": threads * caches.l2, "L3": caches.l3},
+        "bandwidths": limits.bandwidths,
         "flops": {NAMES[dtype]: speed for dtype, speed in limits.flops.items()},
     }

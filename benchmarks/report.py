@@ -32,11 +32,11 @@ def duration(seconds: float) -> str:
 
 
 def print_machine(machine: dict) -> None:
-    speeds = ", ".join(f"{name} {speed / 1e9:.0f}" for name, speed in machine["flops"].items())
-    console.print(
-        f"{machine['target']}, {machine['threads']} threads. "
-        f"Limits: {machine['bandwidth'] / 1e9:.0f} GB/s from main memory; GFLOP/s {speeds}"
+    flops, bandwidths = (
+        ", ".join(f"{name} {speed / 1e9:.0f}" for name, speed in machine[kind].items())
+        for kind in ("flops", "bandwidths")
     )
+    console.print(f"{machine['target']}, threads: {machine['threads']}. GFLOP/s: {flops}. GB/s: {bandwidths}")
 
 
 def print_row(result: Result, interface: str, machine: dict) -> None:

@@ -28,12 +28,14 @@ class Result:
         return self.seconds(peer) / ours if ours and peer else None
 
     def limit(self, machine: dict) -> tuple[float, str]:
-        """The seconds that the arithmetic or the traffic to main memory would take alone, whichever is longer."""
+        """The seconds that the arithmetic or the traffic would take alone, whichever is longer, and which that is."""
         speed = machine["flops"].get(_COMPUTED_AS.get(self.case.type, self.case.type), machine["flops"]["f32"])
-        return max((self.case.flops / speed, "arithmetic"), (self.case.bytes / machine["bandwidth"], "memory"))
+        holders = [level for level, size in machine["capacities"].items() if self.case.bytes <= size]
+        level = holders[0] if holders and self.case.state != "cold" else "DRAM"
+        return max((self.case.flops / speed, "arithmetic"), (self.case.bytes / machine["bandwidths"][level], level))
 
     def share(self, interface: str, machine: dict) -> float | None:
-        """Above 1 where the operands stay in cache."""
+        """It can pass 1, as where part of the operands stays in a nearer cache."""
         ours = self.seconds(interface)
         return ours and self.limit(machine)[0] / ours
 
@@ -54,5 +56,5 @@ class Result:
 
 def best_limits(first: dict, second: dict) -> dict:
     """Noise only lowers a limit, so take the higher of two readings."""
-    flops = {name: max(speed, second["flops"][name]) for name, speed in first["flops"].items()}
-    return {**first, "flops": flops, "bandwidth": max(first["bandwidth"], second["bandwidth"])}
+    kinds = "flops", "bandwidths"
+    return first | {kind: {name: max(first[kind][name], second[kind][name]) for name in first[kind]} for kind in kinds}

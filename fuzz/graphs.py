@@ -6,17 +6,13 @@ Every array touches a protected page. A seed picks the graph, the target and how
 
 import argparse
 import contextlib
-import faulthandler
-import itertools
-import os
 import random
 import sys
-import time
-import traceback
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from campaign import run_campaign
 from guard_pages import check_sample, run_guarded
 from kernel_samples import KINDS, TYPES, assert_close
 from machines import compiled, cramped
@@ -24,7 +20,6 @@ from random_graphs import RandomGraph
 
 from dotfuse.hlo.printer import to_text
 from dotfuse.ir.interpreter import evaluate
-from dotfuse.targets.host import available_targets
 
 
 def check_graph(seed: int, choices: random.Random, options: argparse.Namespace) -> None:
@@ -42,33 +37,15 @@ def check_graph(seed: int, choices: random.Random, options: argparse.Namespace) 
         assert_close(results, run_on_xla(to_text(graph), arrays))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--seed", type=int, default=1000, help="the first seed")
-    parser.add_argument("--steps", type=int, default=8, help="the most steps in a graph")
-    parser.add_argument("--xla", action=argparse.BooleanOptionalAction, default=True, help="compare with XLA too")
-    parser.add_argument("--verbose", action="store_true", help="print each seed before it runs")
-    options = parser.parse_args()
-    faulthandler.enable()
-    deadline, failures = time.monotonic() + options.seconds, 0
-    for seed in itertools.count(options.seed):
-        choices = random.Random(seed)
-        os.environ["DOTFUSE_MAX_ISA"] = target = choices.choice(available_targets()).name
-        if options.verbose:
-            print(seed, target, flush=True)
-        try:
-            check_graph(seed, choices, options)
-            # Random graphs have few types, and no gathers, sorts or convolutions.
-            check_sample(choices.choice(list(KINDS)), choices.choice(TYPES), seed)
-        except Exception:
-            failures += 1
-            print(f"FAILED seed {seed} on {target}\n{traceback.format_exc()}", flush=True)
-        if time.monotonic() > deadline:
-            break
-    print(f"seeds {options.seed} to {seed}: {failures} failed")
-    return int(failures > 0)
+def check(seed: int, options: argparse.Namespace) -> None:
+    choices = random.Random(seed)
+    check_graph(seed, choices, options)
+    # Random graphs have few types, and no gathers, sorts or convolutions.
+    check_sample(choices.choice(list(KINDS)), choices.choice(TYPES), seed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--steps", type=int, default=8, help="the most steps in a graph")
+    parser.add_argument("--xla", action=argparse.BooleanOptionalAction, default=True, help="compare with XLA too")
+    sys.exit(run_campaign(parser, check))
