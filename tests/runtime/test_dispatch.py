@@ -110,7 +110,7 @@ def test_a_written_array_must_be_writeable_and_overlap_is_handled():
     dotfuse.add(x[:-1], 1.0, out=x[1:])
     np.testing.assert_array_equal(x[1:], out)
     out.flags.writeable = False
-    with pytest.raises(dotfuse.DotfuseError, match="read-only|writeable"):
+    with pytest.raises(dotfuse.DotfuseError, match="read-only"):
         dotfuse.add(x[:-1], 1.0, out=out)
 
 

@@ -1,9 +1,9 @@
 """Compiled kernels on disk, one checksummed file each. Whatever goes wrong here costs only time."""
 
-import hashlib
 import os
 import stat
 import sys
+from _blake2 import blake2b  # hashlib's own, without the milliseconds that hashlib takes to load OpenSSL
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import cache
@@ -20,7 +20,7 @@ MOST_BYTES = 256 << 20
 _SUFFIX, _PARTIAL = ".kernel", ".kernel-part"
 _KEY_LENGTH = 40
 _DISK_BLOCK = 4096
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_CHECKSUM_BYTES = blake2b.MAX_DIGEST_SIZE
 _SOURCE_FOLDERS = ("codegen", "ir", "plan", "runtime", "targets")  # all that decides what code a spec becomes
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
@@ -68,7 +68,7 @@ def usable_folder() -> Path | None:
 
 def key_for(spec: Hashable, target: Target) -> str:
     text = repr((_toolchain(), {**vars(target), "features": sorted(target.features)}, spec))
-    return hashlib.sha256(text.encode()).hexdigest()[:_KEY_LENGTH]
+    return blake2b(text.encode()).hexdigest()[:_KEY_LENGTH]
 
 
 def read(folder: Path | None, key: str) -> bytes | None:
@@ -145,14 +145,14 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 def _checksum(key: str, image: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + image).digest()
+    return blake2b(key.encode() + image).digest()
 
 
 @cache
 def _toolchain() -> str:
     """A digest of the compiler: its own source, LLVM, and the platform and Python that the code is for."""
     versions = (llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple(), sys.implementation.cache_tag)
-    digest = hashlib.sha256(repr((versions, sys.modules["dotfuse"].__version__)).encode())
+    digest = blake2b(repr((versions, sys.modules["dotfuse"].__version__)).encode())
     package = os.path.dirname(os.path.dirname(__file__))
     for top in _SOURCE_FOLDERS:
         for folder, inner, names in os.walk(os.path.join(package, top)):
