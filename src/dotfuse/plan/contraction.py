@@ -14,7 +14,7 @@ from dotfuse.targets.host import Machine
 
 STREAMS = 16  # rows of a large operand that are read in place side by side
 IN_REGISTERS = 4  # an epilogue of no more ops is written out for each row of a tile
-SLOW_CORE = 0.3  # the share of a task that others may wait for at the end
+SLOW_CORE = 0.15  # the share of a task that others may wait for at the end
 TASK_CYCLES = 150
 
 
@@ -165,22 +165,20 @@ def _task_shape(
     if fewest_columns * fewest_rows == 1 and (wanted == 1 or batch >= 4 * wanted or batch % wanted == 0):
         return ceil_div(batch, wanted), tiles * height, all_panels
 
-    point = work / (batch * m * n)
     size = nest.tiling.packed.itemsize
     options = []
     for column_cuts in {min(max(fewest_columns, cuts), all_panels) for cuts in _cuts(fewest_columns, threads, wanted)}:
         panels = ceil_div(all_panels, column_cuts)
         for row_cuts in {min(cuts, tiles) for cuts in _cuts(fewest_rows, threads, wanted)} if nest.fold else [1]:
             rows = ceil_div(tiles, row_cuts) * height
-            count = batch * ceil_div(m, rows) * ceil_div(all_panels, panels)
-            columns = min(panels * panel_columns, n)
-            # A task reads its rows and its panels once, and writes short runs if it is narrow.
-            moving = k * (columns * (copying + size / 48) + min(rows, m) * size / 64) + min(rows, m) * 8
-            each = min(rows, m) * columns * point + moving + TASK_CYCLES
-            waves = max(
-                ceil_div(count, threads) - (1 - batch * m * n / (count * min(rows, m) * columns)), count / threads
-            )
-            options.append(((waves + SLOW_CORE * (threads > 1)) * each, rows, panels))
+            down, across = ceil_div(m, rows), ceil_div(all_panels, panels)
+            count = batch * down * across
+            # Each task reads its rows and its panels once, and writes short runs if it is narrow.
+            moving = down * k * n * (copying + size / 32) + across * m * (k * size / 64 + 8)
+            total = work + batch * moving + count * TASK_CYCLES
+            largest = total / batch * min(rows / m, 1) * min(panels * panel_columns / n, 1)
+            time = min(ceil_div(count, threads) * largest, (total + largest * (threads - 1)) / threads)
+            options.append((time + SLOW_CORE * largest * (threads > 1), rows, panels))
     return 1, *min(options)[1:]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dotfuse.ir.layout import Layout, dense_strides
-from dotfuse.ir.types import S8, S16, U8, DType
+from dotfuse.ir.types import S8, S16, U8, ArrayType, DType
 from dotfuse.plan.buffers import Buffer
 from dotfuse.plan.cost import ceil_div, op_cost, round_up, terms_cost
 from dotfuse.plan.formula import Term
@@ -91,7 +91,7 @@ def _is_square(nest: Nest, option: _Option) -> bool:
 
 
 def _mirror(nest: Nest) -> Mirror:
-    info = _helper_info(nest, "mirror", "it completes a symmetric product")
+    info = _helper_info(nest, "mirror", "it completes a symmetric product", nest.output)
     square = replace(nest, accesses=(nest.output,), terms=(), stores=(Store(0, 0),), fold=None, tiling=None, info=info)
     return Mirror(square.with_axes([nest.axis(axis)._replace(role=FREE) for axis in nest.axes(FREE + ROW + COLUMN)]))
 
@@ -245,8 +245,9 @@ def _with_plain_rows(nest: Nest) -> tuple[list[Nest], Nest]:
     return [copy], nest
 
 
-def _helper_info(nest: Nest, kind: str, reason: str) -> KernelInfo:
-    return KernelInfo(kind, sources=nest.info.sources, reason=reason)
+def _helper_info(nest: Nest, kind: str, reason: str, written: Access) -> KernelInfo:
+    shape = tuple(size for size, stride in zip(nest.sizes, written.strides, strict=True) if stride)
+    return KernelInfo(kind, results=(ArrayType(written.dtype, shape),), sources=nest.info.sources[:1], reason=reason)
 
 
 def _extracted(nest: Nest, side: int, dtype: DType) -> tuple[Nest, Nest]:
@@ -273,7 +274,7 @@ def _extracted(nest: Nest, side: int, dtype: DType) -> tuple[Nest, Nest]:
     value = term
     if nest.terms[term].dtype != dtype:
         copy, value = copy.adding(Term("convert", dtype, (term,)))
-    info = _helper_info(nest, "pack", "a product reads it many times")
+    info = _helper_info(nest, "pack", "a product reads it many times", read)
     copy = replace(copy, fold=None, tiling=None, info=info).storing([(written, value)])
     return copy, _reading(nest, side, read)
 
@@ -309,6 +310,8 @@ def packed_ahead(nest: Nest, target: Target) -> tuple[Nest, Nest]:
         strides[axis], size = size, size * nest.sizes[axis]
     buffer = Buffer(size * tiling.packed.itemsize)
     panels = Access(buffer, tiling.packed, 0, tuple(strides.get(axis, 0) for axis in range(len(nest.sizes))))
-    pack = replace(nest, fold=None, tiling=tiling, info=_helper_info(nest, "pack", "many blocks of rows read it"))
+    pack = replace(
+        nest, fold=None, tiling=tiling, info=_helper_info(nest, "pack", "many blocks of rows read it", panels)
+    )
     pack = pack.storing([(panels, term)]).with_axes([nest.axis(axis) for axis in batch + nest.axes(COLUMN + SUMMED)])
     return pack, replace(_reading(nest, 1, panels), tiling=tiling)

@@ -73,16 +73,22 @@ class Stepper:
         info = replace(info, plan=kernel.summary)
         return Launch(kernel.spec, tuple(addresses), kernel.parameters, kernel.tasks, kernel.scratch_bytes, info)
 
-    def _info(self, nest: Nest, blocks: float = 1) -> KernelInfo:
+    def _info(self, nest: Nest) -> KernelInfo:
         points = math.prod(nest.sizes)
-        flops = 2 * points if isinstance(nest.fold, Product) else points * sum(bool(term.args) for term in nest.terms)
+        flops = points * (sum(bool(term.args) for term in nest.terms) + bool(nest.fold))
+        if isinstance(nest.fold, Product):
+            flops = points if nest.fold.symmetric else 2 * points
         batch, m, n, k = (nest.extent(role) for role in (FREE, ROW, COLUMN, SUMMED))
-        problem = f"{batch}x{m}x{k}:{batch}x{k}x{n}" if nest.tiling else "x".join(map(str, nest.sizes or (1,)))
+        problem = (
+            f"{batch}x{m}x{k}:{batch}x{k}x{n}"
+            if nest.tiling
+            else "x".join(map(str, [size for size in nest.sizes if size > 1] or [1]))
+        )
         return replace(
             nest.info,
             problem=problem,
-            flops=round(blocks * flops / (2 if isinstance(nest.fold, Product) and nest.fold.symmetric else 1)),
-            bytes=round(blocks * sum(map(nest.footprint, nest.accesses))),
+            flops=flops,
+            bytes=sum(map(nest.footprint, nest.accesses)),
             reads=tuple(map(id, nest.reads)),
             writes=tuple(map(id, nest.writes)),
         )
@@ -99,7 +105,7 @@ class Stepper:
                 number for number, access in enumerate(nest.accesses) if not access.buffer and any(steps[number])
             )
             nest = replace(nest, drifting=frozenset(drifting))
-            info = self._info(nest, math.prod(chain.sizes) / chain.block)
+            info = self._info(replace(nest, sizes=chain.sizes + nest.sizes[rank:]))
             # The block's axis goes back to its place among those of its role.
             order = sorted(
                 range(rank - 1, len(nest.sizes)), key=lambda a: (FREE + ROW + COLUMN + SUMMED).index(nest.roles[a])
