@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import lru_cache
 from typing import NamedTuple
 
 from dotfuse.ir.layout import Layout
@@ -134,11 +135,7 @@ class Nest:
 
     def footprint(self, access: Access) -> int:
         """About how many distinct bytes an access touches."""
-        if access.buffer is None:
-            return 0
-        points = math.prod(size for size, stride in zip(self.sizes, access.strides, strict=True) if stride)
-        low, high = Layout(self.sizes, access.strides).span()
-        return min(points, high - low) * access.dtype.itemsize
+        return _distinct_elements(self.sizes, access.strides) * access.dtype.itemsize if access.buffer else 0
 
     def largest(self, roots: Iterable[int]) -> Access:
         """The access that these terms read most from, or the output if they read nothing."""
@@ -218,6 +215,12 @@ class Nest:
         )
         accesses = tuple(self.accesses[old] for old in new_access)
         return replace(self, terms=tuple(terms), accesses=accesses, stores=stores, fold=fold)
+
+
+@lru_cache(maxsize=1024)
+def _distinct_elements(sizes: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    low, high = Layout(sizes, strides).span()
+    return min(math.prod(size for size, stride in zip(sizes, strides, strict=True) if stride), high - low)
 
 
 def needed(terms: Sequence[Term], roots: Iterable[int]) -> list[int]:
