@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from dotfuse.errors import UnsupportedError
 from dotfuse.runtime.loader import NativeSpec, load_kernels
@@ -77,7 +77,7 @@ def _method(name: str, function: int, flags: int) -> int:
 
 def _describe_numpy() -> None:
     open_capsule = c_function("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_int64), ctypes.py_object, _POINTER)
-    table = open_capsule(_multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+    table = open_capsule(_multiarray_umath._ARRAY_API, None)
     for name, place in _NUMPY_FUNCTIONS.items():
         setattr(state, name, table[place])
     state.array_type, state.scalar_type = id(np.ndarray), id(np.generic)

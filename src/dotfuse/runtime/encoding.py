@@ -14,7 +14,7 @@ from dotfuse.runtime.core import CORE, SPREAD
 from dotfuse.runtime.linker import Code
 from dotfuse.runtime.loader import NativeSpec, load_kernels
 from dotfuse.runtime.records import FIRST_ARGUMENT_SLOT, WORD, Body, ChainRecord, ControlStep, LaunchStep, Link
-from dotfuse.runtime.state import pool
+from dotfuse.runtime.state import openmp_pool, own_pool
 from dotfuse.targets.families import Target
 
 _CHAIN = NativeSpec("chain", "write_chain")
@@ -34,7 +34,7 @@ class Encoded(NamedTuple):
 
     def on_openmp(self) -> "Encoded":
         """The same steps, with their tasks given to the OpenMP pool."""
-        word = records.packed([ctypes.addressof(pool(openmp=True))])
+        word = records.packed([ctypes.addressof(openmp_pool)])
         return self._replace(words=self.words[:_POOL_OFFSET] + word + self.words[_POOL_OFFSET + WORD :])
 
 
@@ -102,7 +102,7 @@ class _Encoder:
             most_tasks=max(self.most_tasks, 1),
             keeps_gil=not threaded and self.is_brief(),
             spread=self.code[SPREAD].address if threaded else 0,
-            pool=ctypes.addressof(pool(openmp=False)),
+            pool=ctypes.addressof(own_pool),
         )
         words[: len(body)] = body
         slots = body.first_launch_slot + self.most_addresses

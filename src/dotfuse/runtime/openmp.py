@@ -9,7 +9,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from dotfuse.runtime.state import pool
+from dotfuse.runtime.state import openmp_pool
 
 
 @cache
@@ -24,7 +24,6 @@ def share_openmp_team() -> bool:
         except (AttributeError, OSError):
             continue
         parallel, thread = (ctypes.cast(one, ctypes.c_void_p).value for one in functions)
-        team = pool(openmp=True)
-        team.openmp_thread, team.openmp_parallel = thread, parallel
+        openmp_pool.openmp_thread, openmp_pool.openmp_parallel = thread, parallel
         return True
     return False

@@ -27,7 +27,7 @@ class _made_once:
     def __init__(self, make: Callable[["Routine"], Call]) -> None:
         self.make, self.__doc__ = make, make.__doc__
 
-    def __get__(self, routine: "Routine | None", owner: type) -> Call:
+    def __get__(self, routine: "Routine | None", owner: type) -> Callable[..., Any]:
         return self.make if routine is None else vars(routine).setdefault(self.make.__name__, self.make(routine))
 
 

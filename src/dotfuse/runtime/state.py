@@ -27,17 +27,12 @@ def permanent(kind: Any) -> Any:
 
 
 state = permanent(State)
-_pools = permanent(Pool), permanent(Pool)
-
-
-def pool(*, openmp: bool) -> Any:
-    """Our own workers' pool, or the one whose tasks an OpenMP team runs."""
-    return _pools[openmp]
+own_pool, openmp_pool = permanent(Pool), permanent(Pool)  # the second one's tasks run on an OpenMP team
 
 
 def _reset_pools() -> None:
     """No worker survives a fork, and an OpenMP team cannot be used after one. A zeroed pool starts its own workers."""
-    for one in _pools:
+    for one in (own_pool, openmp_pool):
         ctypes.memset(ctypes.addressof(one), 0, ctypes.sizeof(one))
 
 

@@ -93,7 +93,7 @@ def _write_run(module: Module) -> None:
         call(b, "PyEval_RestoreThread", python_thread.get())
 
     with b.when(memory.ne(0)):
-        for keep in b.cases(state.spare_workspace.eq(0) & (header(memory).capacity <= state.idle_limit)):
+        for keep in b.cases(b.index(state.spare_workspace).eq(0) & (header(memory).capacity <= state.idle_limit)):
             if keep:
                 state.spare_workspace = memory
             else:
