@@ -31,10 +31,11 @@ def check_graph(seed: int, choices: random.Random, options: argparse.Namespace) 
         assert_close(results, expected)
         for guarded in run_guarded(graph, arrays, program.rng, specialise=specialise):
             assert_close(guarded, expected)
-    if options.xla:
+    # XLA cannot read back its own StableHLO for a dynamic slice of a scalar.
+    if options.xla and "dynamic_slice_sizes={}" not in (text := to_text(graph)):
         from hlo_oracle import run_on_xla
 
-        assert_close(results, run_on_xla(to_text(graph), arrays))
+        assert_close(results, run_on_xla(text, arrays))
 
 
 def check(seed: int, options: argparse.Namespace) -> None:
