@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dotfuse.errors import DotfuseError
+from dotfuse.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from dotfuse.frontends.constant import constant
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from dotfuse.primitives.quantize import quantize
     from dotfuse.primitives.reorder import reorder
     from dotfuse.primitives.sparse import sparse_matmul
-    from dotfuse.runtime.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 __all__ = [
@@ -54,7 +54,6 @@ _NAMES_BY_MODULE = {
     "primitives.quantize": "quantize",
     "primitives.reorder": "reorder",
     "primitives.sparse": "sparse_matmul",
-    "runtime.threads": "get_num_threads set_num_threads",
 }
 
 

@@ -1,7 +1,6 @@
 """Arrays that never change, so that compiled code may pack them once."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from dotfuse.errors import ArgumentError
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node
+from dotfuse.ir.once import made_once
 from dotfuse.runtime.arrays import as_array
 
 ALIGNMENT = 64
@@ -54,7 +54,7 @@ class Constant(NDArrayOperatorsMixin):
     def as_graph(self) -> Node:
         return ops.constant(value=self.array)
 
-    @cached_property
+    @made_once
     def T(self) -> "Constant":
         return Constant(self.array.T)
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any
 
 from dotfuse.errors import Source
+from dotfuse.ir.once import made_once
 from dotfuse.ir.types import ArrayType
 
 _place: ContextVar[tuple[Source | None, str | None]] = ContextVar("place", default=(None, None))
@@ -86,12 +86,12 @@ class Graph:
     def __init__(self, parameters: Sequence[Node], outputs: Sequence[Node], name: str = "main") -> None:
         self.parameters, self.outputs, self.name = tuple(parameters), tuple(outputs), name
 
-    @cached_property
+    @made_once
     def nodes(self) -> list[Node]:
         """The live nodes, operands first."""
         return in_order(self.outputs)
 
-    @cached_property
+    @made_once
     def users(self) -> dict[Node, list[Node]]:
         """For each live node, its users, once for each use. Being an output is not a use."""
         users: dict[Node, list[Node]] = {node: [] for node in self.nodes}

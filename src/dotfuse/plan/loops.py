@@ -124,7 +124,7 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
 
     parameters = Parameters(specialise and work < SMALL_CYCLES)
     fixed = [*range(lanes.axis + 1, lanes.axis + 1 + lanes.folded), *(summed if unrolled else ())]
-    if lanes.folded or single and not along:
+    if lanes.folded or (single and not along):
         fixed += [lanes.axis] if lanes.step == nest.sizes[lanes.axis] else []
     body = body_of(nest, parameters, [lanes.axis], fixed)
     if lanes.folded:

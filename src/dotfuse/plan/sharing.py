@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 
+from dotfuse.ir.once import made_once
 from dotfuse.plan.buffers import Buffer
 from dotfuse.plan.items import Item
 from dotfuse.plan.nest import Nest, needed
@@ -15,7 +15,7 @@ class Sharing:
         self.items = items
         self.dropped: set[int] = set()
 
-    @cached_property
+    @made_once
     def _times(self) -> tuple[dict[Buffer, int], dict[Buffer, list[int]]]:
         """For each buffer: when it is last touched, and the first two times that it is written."""
         last: dict[Buffer, int] = defaultdict(lambda: -1)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dotfuse.errors import ArgumentError, DTypeError, ShapeError
+from dotfuse.ir.once import made_once
 from dotfuse.ir.types import ArrayType
 from dotfuse.plan.program import Array, Program
 from dotfuse.runtime.arrays import address_of, as_array, has_strides
@@ -21,16 +22,6 @@ from dotfuse.targets.families import Target
 Call = Callable[..., tuple[np.ndarray, ...]]
 
 
-class _made_once:
-    """`cached_property` without Python 3.11's lock, which a fork could copy while another thread holds it."""
-
-    def __init__(self, make: Callable[["Routine"], Call]) -> None:
-        self.make, self.__doc__ = make, make.__doc__
-
-    def __get__(self, routine: "Routine | None", owner: type) -> Callable[..., Any]:
-        return self.make if routine is None else vars(routine).setdefault(self.make.__name__, self.make(routine))
-
-
 class Routine:
     """`label`, if it is set, makes DOTFUSE_VERBOSE log one line for each call instead of one for each kernel.
 
@@ -43,17 +34,17 @@ class Routine:
         get_num_threads()  # settles the count that the native code reads
         self.encoded = self._encode()
 
-    @_made_once
+    @made_once
     def call(self) -> Call:
         """Takes arrays of the program's types. Those with other strides, or of other classes, go by a slower path."""
         return _checked_call(self.encoded)
 
-    @_made_once
+    @made_once
     def call_addresses(self) -> Call:
         """Takes the address of each argument's first element, as an int, and trusts it."""
         return unchecked_call(self.encoded)
 
-    @_made_once
+    @made_once
     def call_addresses_on_openmp(self) -> Call:
         """The same, but if an OpenMP runtime is loaded, the caller's team runs the tasks instead of our workers."""
         return unchecked_call(self.encoded.on_openmp()) if share_openmp_team() else self.call_addresses
