@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from dotfuse.codegen.builder import Builder, Module, Variable
 from dotfuse.codegen.entry import Entry
-from dotfuse.codegen.lanes import Spread, transposed
+from dotfuse.codegen.lanes import Spread
 from dotfuse.codegen.panels import Panel, Panels, Range
 from dotfuse.codegen.points import Evaluator, Point, View, coordinates
 from dotfuse.codegen.values import Index, Operand, Pointer, Value
 from dotfuse.ir.types import S64, U8, U32
-from dotfuse.plan.contraction import MIRROR_BAND, ContractionSpec, MirrorSpec
+from dotfuse.plan.contraction import ContractionSpec
 from dotfuse.plan.cost import LINE
 from dotfuse.plan.nest import FREE, ROW, Packing, Product
 from dotfuse.targets.families import Mac
@@ -199,28 +199,3 @@ def _multiply_add(b: Builder, mac: Mac | None, x: Value, y: Value, total: Value)
     if mac.accumulates:
         return b.call(mac.intrinsic, total.dtype, total.lanes, total, *factors)
     return total + b.call(mac.intrinsic, total.dtype, total.lanes, *factors)
-
-
-def emit_mirror(module: Module, spec: MirrorSpec) -> None:
-    """The product filled in the triangle on and below the diagonal of its rows and columns."""
-    entry = Entry(module)
-    b, nest = entry.b, Evaluator(entry, spec.body)
-    *batch_axes, down, along = range(len(nest.sizes))
-    size, band, view = nest.sizes[along], entry.number(spec.band), nest.views[0]
-    *indices, number = coordinates(entry.task, [*nest.sizes[:down], (size + band - 1) // band])
-    batch = dict(zip(batch_axes, indices, strict=True))
-    side = min(b.target.lanes(view.base.dtype), 16)
-    stop = b.smaller(number * band + band, size)
-    with b.loop(number * band, stop, MIRROR_BAND) as top, b.loop(top, size, side) as column:
-        with b.loop(top, b.smaller(b.smaller(top + MIRROR_BAND, stop), column + 1), side) as row:
-            for whole in b.cases(b.index(size - column >= side) & (b.index(row) < column)):
-                reads = None if whole else b.first_lanes(size - row, side)
-                starts = [{**batch, down: b.smaller(column + i, size - 1), along: row} for i in range(side)]
-                lines = transposed(b, [b.load(view.at(start), side, reads) for start in starts])
-                for i, line in enumerate(lines):
-                    writes = (
-                        None
-                        if whole
-                        else b.first_lanes(size - column, side) & ~b.first_lanes(row + i + 1 - column, side)
-                    )
-                    b.store(view.at({**batch, down: row + i, along: column}), line, writes)

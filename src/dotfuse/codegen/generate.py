@@ -10,7 +10,7 @@ from dotfuse.targets.families import Target
 _GENERATORS = {
     "ContractionSpec": ("contraction", "emit_contraction"),
     "LoopSpec": ("loop", "emit_loop"),
-    "MirrorSpec": ("contraction", "emit_mirror"),
+    "MirrorSpec": ("mirror", "emit_mirror"),
     "ScanSpec": ("scan", "emit_scan"),
     "SortSpec": ("sort", "emit_sort"),
     "SparseSpec": ("sparse", "emit_sparse"),

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dotfuse.plan.body import Body, Kernel, body_of
-from dotfuse.plan.cost import BYTES_PER_CYCLE, LINE, ceil_div, cycles, epilogue_cost, round_up, task_count
+from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, round_up, task_count
 from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
@@ -189,26 +189,3 @@ def _cuts(fewest: int, threads: int, wanted: int) -> list[int]:
         cuts += [max(count, fewest), max(round_up(count, threads), fewest)]
         count *= 2
     return cuts
-
-
-class MirrorSpec(NamedTuple):
-    """Copies the lower triangle of each square matrix over the upper one."""
-
-    body: Body
-    band: Number  # the rows of one task
-
-
-MIRROR_BAND = 64
-
-
-def plan_mirror(nest: Nest, machine: Machine) -> Kernel:
-    parameters = Parameters()
-    size = nest.sizes[-1]
-    band = (
-        MIRROR_BAND
-        if task_count(nest.footprint(nest.output) / BYTES_PER_CYCLE, machine.threads) > 1
-        else round_up(size, MIRROR_BAND)
-    )
-    spec = MirrorSpec(body_of(nest, parameters, ()), parameters.free(band))
-    tasks = math.prod(nest.sizes[:-2]) * ceil_div(size, band)
-    return Kernel(spec, tuple(parameters.values), tasks, 0, "mirrors the lower triangle")

@@ -27,9 +27,10 @@ def lower(graph: Graph, parameters: Sequence[Stored], outputs: Sequence[Stored |
         sharing.try_to_share(old, new, keep=new)
     moves = []
     for output, target in zip(outputs, targets, strict=True):
-        if output and target and output is not target:
-            if not sharing.try_to_share(output.buffer, target.buffer, keep=output.buffer):
-                moves.append(copy_nest(target, output))
+        if not (output and target) or output is target:
+            continue
+        if not sharing.try_to_share(output.buffer, target.buffer, keep=output.buffer):
+            moves.append(copy_nest(target, output))
     return [*sharing.remaining(), *moves]
 
 

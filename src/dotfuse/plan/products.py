@@ -236,8 +236,7 @@ def _as_loops(nest: Nest) -> list[Nest]:
 
 def _with_plain_rows(nest: Nest) -> tuple[list[Nest], Nest]:
     assert nest.fold and nest.tiling
-    lhs, rhs = nest.fold.inputs
-    mac = nest.tiling.mac
+    lhs, mac = nest.fold.inputs[0], nest.tiling.mac
     dtype = nest.tiling.total if mac is None else mac.rhs if mac.lhs == nest.tiling.factor else mac.lhs
     if _rows_are_ready(nest, lhs, dtype, nest.tiling.depth, nest.axes(ROW)):
         return [], nest

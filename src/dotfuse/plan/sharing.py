@@ -37,9 +37,9 @@ class Sharing:
         writes = written[new]
         copies = bool(writes) and _is_copy(self.items[writes[0]], old, new)
         changes = writes[copies:]
-        if changes and last[old] >= changes[0]:
-            if last[old] > changes[0] or not _reads_in_step(self.items[changes[0]], old, new):
-                return False
+        overlap = last[old] - changes[0] if changes else -1
+        if overlap > 0 or (overlap == 0 and not _reads_in_step(self.items[changes[0]], old, new)):
+            return False
         if copies:
             self.dropped.add(writes[0])
         last[keep] = max(last[old], last[new])

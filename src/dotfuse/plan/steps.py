@@ -8,11 +8,12 @@ import numpy as np
 
 from dotfuse.plan.body import Kernel
 from dotfuse.plan.buffers import Buffer, Stored
-from dotfuse.plan.contraction import plan_contraction, plan_mirror
+from dotfuse.plan.contraction import plan_contraction
 from dotfuse.plan.cost import ceil_div
 from dotfuse.plan.items import Blocked, Control, Item, Mirror, Whole
 from dotfuse.plan.loops import plan_loop
 from dotfuse.plan.memory import allocate
+from dotfuse.plan.mirror import plan_mirror
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Access, Nest, Product
 from dotfuse.plan.program import Address, Branch, Callback, Chain, KernelInfo, Launch, Loop, Operand, Space, Step
 from dotfuse.plan.scan import plan_scan
