@@ -14,6 +14,7 @@ from dotfuse.ir.types import S64, U8, U32
 from dotfuse.plan.contraction import ContractionSpec
 from dotfuse.plan.cost import LINE
 from dotfuse.plan.nest import FREE, ROW, Packing, Product
+from dotfuse.plan.tiles import MAX_ROWS
 from dotfuse.targets.families import Mac
 
 
@@ -138,6 +139,10 @@ class _ContractionKernel:
                 right = self.panels.from_packed(block.panels, point, panel)
                 self._prefetch(block)
             along = {axis: point[axis] for axis in self.panels.summed}
+            if self.spec.prefetches_rows:
+                # The steps take turns among the rows below this tile.
+                turn = point[self.panels.summed[-1]] >> self.tiling.depth.bit_length() - 1 & MAX_ROWS - 1
+                b.prefetch(starts[-1].at(along) + (turn + 1) * left.strides[self.row_axes[-1]], level=2)
             for start, line in zip(starts, sums, strict=True):
                 spread = self._spread(start.at(along), count)
                 for total, vector in zip(line, right, strict=True):

@@ -12,7 +12,7 @@ from dotfuse.codegen.lanes import Spread, transposed
 from dotfuse.codegen.points import Evaluator, Point, View, coordinates
 from dotfuse.codegen.values import Index, Value
 from dotfuse.plan.cost import LINE
-from dotfuse.plan.loops import STAGE, LoopSpec
+from dotfuse.plan.loops import STAGE_PADDING, LoopSpec
 from dotfuse.plan.nest import FREE, SUMMED, Product
 
 Range = tuple[Index, Index]
@@ -146,11 +146,13 @@ class _LoopKernel:
         b, (down, along) = self.b, self.free[-2:]
         sources = {number: self.nest.views[number] for number in self.spec.staged}
         self.nest.changing.update(sources)
-        with b.loop(*self.ranges[down], STAGE) as top, b.loop(*self.ranges[along], STAGE) as left:
-            bottom, right = b.smaller(top + STAGE, self.ranges[down][1]), b.smaller(left + STAGE, self.ranges[along][1])
+        side, room = self.spec.stage_side, self.nest.entry.scratch
+        with b.loop(*self.ranges[down], side) as top, b.loop(*self.ranges[along], side) as left:
+            bottom, right = b.smaller(top + side, self.ranges[down][1]), b.smaller(left + side, self.ranges[along][1])
             for number, source in sources.items():
-                strides = [{down: STAGE, along: 1}.get(axis, 0) for axis in self.free]
-                stage = View(b.stack(source.base.dtype, STAGE * STAGE), strides).rebased({down: top, along: left})
+                strides = [{down: side + STAGE_PADDING, along: 1}.get(axis, 0) for axis in self.free]
+                stage = View(room.to(source.base.dtype), strides).rebased({down: top, along: left})
+                room += side * (side + STAGE_PADDING) * source.base.dtype.itemsize
                 self._turn(source, stage, outer, (top, bottom), (left, right))
                 self.nest.views[number] = stage
             with b.loop(top, bottom) as row:
@@ -165,5 +167,7 @@ class _LoopKernel:
                 mask = None if whole else b.first_lanes(left, side)
                 starts = [{**outer, along: b.smaller(column + i, columns[1] - 1), down: row} for i in range(side)]
                 lines = [b.load(source.at(start), side, mask) for start in starts]
+                for start in starts if self.spec.streams else ():
+                    b.prefetch(source.at(start) + side * source.strides[along], level=2)
                 for i, line in enumerate(transposed(b, lines)):
-                    b.store(stage.at({down: row, along: column}) + i * STAGE, line)
+                    b.store(stage.at({down: row, along: column}) + i * stage.strides[down], line)

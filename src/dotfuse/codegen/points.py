@@ -44,7 +44,7 @@ def coordinates(flat: Index, sizes: Sequence[Index]) -> list[Index]:
     digits: list[Index] = []
     for size in reversed(sizes[1:]):
         outer = flat // size
-        digits.append(flat - outer * size)
+        digits.append(0 if outer is flat and isinstance(size, int) and size == 1 else flat - outer * size)
         flat = outer
     return [flat, *reversed(digits)][: len(sizes)]
 

@@ -9,7 +9,7 @@ from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.products import COPY, TURN, panel_strides
-from dotfuse.plan.tiles import MANY_ROWS, heights, usual_heights
+from dotfuse.plan.tiles import MANY_ROWS, MAX_ROWS, heights, tallest, usual_heights
 from dotfuse.targets.host import Machine
 
 STREAMS = 16  # rows of a large operand that are read in place side by side
@@ -43,6 +43,7 @@ class ContractionSpec(NamedTuple):
     prefetch_lines: int  # asked for at each step, from the panels that the next task needs
     prefetch_step: Number
     prefetch_distance: Number
+    prefetches_rows: bool  # those of the next strip of tiles
 
 
 def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
@@ -54,7 +55,11 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     lanes = target.lanes(tiling.total)
     panel_columns = tiling.vectors * lanes
     _, height, short_height = heights(m if m < MANY_ROWS else MANY_ROWS, tiling.vectors, ceil_div(n, lanes), target)
-    if not specialise:
+    # With their stride in the code, all rows share one register, and a few more fit in a tile.
+    one_tall_tile = specialise and nest.roles.count(ROW) == 1 and MAX_ROWS < m <= tallest(tiling.vectors, target, 16)
+    if one_tall_tile:
+        height, short_height = m, 0
+    elif not specialise:
         height, short_height = usual_heights(m, tiling.vectors, target)
     factor = nest.fold.inputs[1] if nest.fold else nest.stores[0].value
     loads = [access for access in nest.leaves([factor]) if access.buffer]
@@ -86,7 +91,7 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     free = parameters.free
     short_run = len(summed) > 1 and nest.sizes[-1] <= UNROLLED_SUM and tiling.packing is Packing.NONE
     spec = ContractionSpec(
-        body=body_of(nest, parameters, [column], summed[-1:] if short_run else ()),
+        body=body_of(nest, parameters, [column], summed[-1:] * short_run + nest.axes(ROW) * one_tall_tile),
         tiling=tiling,
         height=height,
         short_height=short_height,
@@ -94,7 +99,10 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         edge_vectors=ceil_div(n % panel_columns, lanes),
         leftover=nest.sizes[-1] % tiling.depth,
         blocks=Blocks(
-            free(batches), free(rows), free(panels * panel_columns), free(depth_sizes[0]) if blocked else None
+            free(batches),
+            m if one_tall_tile else free(rows),
+            free(panels * panel_columns),
+            free(depth_sizes[0]) if blocked else None,
         ),
         panel_strides=tuple(
             free(strides[axis]) if axis in strides and axis != summed[-1] else strides.get(axis, 0)
@@ -106,6 +114,7 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         prefetch_lines=ceil_div(prefetch_step, LINE),
         prefetch_step=free(prefetch_step),
         prefetch_distance=free(distance),
+        prefetches_rows=_rows_come_from_afar(nest, height, machine),
     )
     summary = f"panels of {panel_columns} columns"
     if nest.fold:
@@ -113,6 +122,13 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         summary += f", blocks of {min(rows, m)}x{min(panels * panel_columns, n)}x{math.prod(depth_sizes)}"
         summary += ", one triangle" * (isinstance(nest.fold, Product) and nest.fold.symmetric)
     return Kernel(spec, tuple(parameters.values), tasks, sums_offset + sums_bytes, summary)
+
+
+def _rows_come_from_afar(nest: Nest, height: int, machine: Machine) -> bool:
+    if not nest.fold or nest.extent(ROW) <= height:
+        return False
+    (rows,) = nest.leaves(nest.fold.inputs[:1])
+    return rows.strides[-1] == 1 and nest.footprint(rows) > machine.caches.l2 // 2
 
 
 def _is_contiguous_epilogue(nest: Nest, column: int) -> bool:
@@ -135,7 +151,7 @@ def _cache_block(nest: Nest, factor: int, panel_columns: int, one_tile: bool, ma
             # Long runs of a few rows suit the prefetchers, where a whole panel would touch a page for each row.
             return STREAMS * nest.tiling.depth, max(4096 // panel_columns, 1)
     if outer * slice_bytes <= room or not nest.fold or (one_tile and nest.tiling.packing is not Packing.IN_TASK):
-        return outer, max(room // (outer * slice_bytes), 1)
+        return outer, max(room * 2 // 3 // (outer * slice_bytes), 1)
     parts = ceil_div(2 * outer * slice_bytes, room)
     depth = min(round_up(ceil_div(outer, parts), granule), outer)
     return depth, max(room // (depth * slice_bytes), 1)

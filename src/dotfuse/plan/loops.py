@@ -16,7 +16,8 @@ UNROLLED_SUM = 9  # a sum this short is written out
 MAX_FOLDED_VECTORS = 9
 RUN = 16384  # the terms in one part of a long sum along memory
 COLUMN_RUN = 128  # and in one part of a sum across it
-STAGE = 64  # the side of the block in which a transposed operand is turned
+STAGE_STEP = 64  # a transposed operand is turned in square blocks, whose side is a multiple of this
+STAGE_PADDING = 16  # so that their rows fall in different cache sets
 MAX_STAGED = 4
 
 
@@ -35,6 +36,7 @@ class LoopSpec(NamedTuple):
     lanes: Lanes
     unrolled: bool  # whether the summed axes are written out
     staged: tuple[int, ...]  # operands that are contiguous along the axis before `lanes.axis`
+    stage_side: int
     streams: bool  # whether the first result is written past the caches
 
 
@@ -117,7 +119,7 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         if nest.fold:
             granules[lanes.axis] = lanes.step
     if staged:
-        granules[-2:] = STAGE, STAGE
+        granules[-2:] = STAGE_STEP, STAGE_STEP
     count = 1 if nest.serial else task_count(work, machine.threads)
     blocks = cut(nest.sizes[: len(free)], granules, count, machine.threads)
     tasks = math.prod(map(ceil_div, nest.sizes, blocks))
@@ -135,10 +137,14 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     )
     width = lanes.step * math.prod(nest.sizes[lanes.axis + 1 : lanes.axis + 1 + lanes.folded])
     summary = f"loops {'x'.join(map(str, nest.sizes))}, {width} lanes {'along the sum' if along else 'a step'}"
-    summary += f", transposed in blocks of {STAGE}" if staged else ""
-    streams = _streams(nest, lanes, machine) and not staged and not parameters.specialise
-    spec = LoopSpec(body, cuts, lanes, unrolled, staged, streams)
-    return Kernel(spec, tuple(parameters.values), tasks, 0, summary + ", written past the caches" * streams)
+    # Long runs along both axes matter more than the first-level cache does.
+    staged_bytes = sum(nest.accesses[number].dtype.itemsize for number in staged)
+    side = max(math.isqrt(machine.caches.l2 // 4 // staged_bytes) // STAGE_STEP, 1) * STAGE_STEP if staged else 0
+    summary += f", transposed in blocks of {side}" if staged else ""
+    streams = _streams(nest, lanes, machine) and not parameters.specialise
+    spec = LoopSpec(body, cuts, lanes, unrolled, staged, side, streams)
+    scratch_bytes = side * (side + STAGE_PADDING) * staged_bytes
+    return Kernel(spec, tuple(parameters.values), tasks, scratch_bytes, summary + ", written past the caches" * streams)
 
 
 def _streams(nest: Nest, lanes: Lanes, machine: Machine) -> bool:
@@ -200,7 +206,7 @@ def _lanes(nest: Nest, axis: int, target: Target, staged: tuple[int, ...], shape
     far = (a.buffer and abs(a.strides[axis]) > NEAR and n not in staged for n, a in enumerate(nest.accesses))
     if any(far) or axis in nest.varies(shifts) or (nest.roles[axis] == FREE and nest.output.strides[axis] != 1):
         return Lanes(axis, min(vector, 16), min(vector, 16))
-    step = min(vector * unroll, STAGE if staged else 128)
+    step = min(vector * unroll, STAGE_STEP if staged else 128)
     # Across a long sum, a narrow tail would wait on one chain of additions for each of its steps.
     wide_tail = target.has_masks and nest.roles[axis] == FREE and nest.extent(SUMMED) > UNROLLED_SUM
     if wide_tail and shaped:

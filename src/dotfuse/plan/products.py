@@ -38,7 +38,8 @@ TILE_OVERHEAD = 1.5  # cycles for each vector of results
 LANE_SUM = 12  # cycles to add up the lanes of a vector
 MAX_ROW_AXES = 3
 NARROW = 8  # a product with no more columns than this, and a short sum, is elementwise work
-SPLIT_RUN = 2048  # the terms in one part of a long sum
+SPLIT_RUN = 2048  # the fewest terms in one part of a long sum
+SPLIT_PARTS = 48  # beyond this many, parts grow longer first
 SPLIT_RESULTS = 8192  # more results than this keep the threads busy with no split
 
 
@@ -78,7 +79,8 @@ def prepare_product(nest: Nest, machine: Machine, specialise: bool) -> Sequence[
     depth, results = nest.extent(SUMMED), nest.extent(FREE + ROW + COLUMN)
     few_results = results <= min(max(SPLIT_RESULTS, depth), 8 * SPLIT_RESULTS)
     if depth >= 2 * SPLIT_RUN and few_results and best.tiling.packing is not Packing.AHEAD:
-        folds, merge = split_sum(nest, min(depth // SPLIT_RUN, 64 * SPLIT_RESULTS // results, 256))
+        parts = min(depth // SPLIT_RUN, max(SPLIT_PARTS, depth // (8 * SPLIT_RUN)), 64 * SPLIT_RESULTS // results)
+        folds, merge = split_sum(nest, parts)
         return [*before, *folds, *split_long_sums(merge)]
     return [*before, nest]
 

@@ -18,9 +18,9 @@ def step_cycles(rows: int, vectors: int) -> float:
     return bound + 0.05 * (rows + vectors)
 
 
-def tallest(vectors: int, target: Target) -> int:
+def tallest(vectors: int, target: Target, most: int = MAX_ROWS) -> int:
     spare = 1 if target.has_fma else 2
-    return min((target.registers - spare) // vectors - 1, MAX_ROWS)
+    return min((target.registers - spare) // vectors - 1, most)
 
 
 def _row_cycles(rows: int, vectors: int, width: int) -> float:

@@ -19,7 +19,7 @@ from dotfuse.runtime.native.words import (
 )
 from dotfuse.runtime.records import SIZE_CLASSES, BlockHeader
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 # NumPy's large arrays start just past a page boundary. A store that runs a little ahead of a load, modulo 4096, stalls
 # it, so ours start half a page away.
 _HUGE_BLOCK_OFFSET = 2048
@@ -63,8 +63,8 @@ def _write_shrink(module: Module) -> None:
 
 def _write_new_block(module: Module) -> None:
     b, capacity, size_class = function(module, "new_block", 2)
-    is_huge = capacity >= _HUGE_PAGE
-    alignment, offset = b.select(is_huge, _HUGE_PAGE, 64), b.select(is_huge, _HUGE_BLOCK_OFFSET, 64)
+    is_huge = capacity >= HUGE_PAGE
+    alignment, offset = b.select(is_huge, HUGE_PAGE, 64), b.select(is_huge, _HUGE_BLOCK_OFFSET, 64)
     allocation = b.variable(call(b, "malloc", capacity + alignment + offset))
     with b.when(allocation.get().eq(0)):
         call(b, "shrink", 0)

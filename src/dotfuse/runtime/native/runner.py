@@ -4,7 +4,7 @@ from dotfuse.codegen.builder import Builder, Module, Variable
 from dotfuse.codegen.values import Value
 from dotfuse.ir.types import S32, S64, U8, U32
 from dotfuse.runtime import records
-from dotfuse.runtime.native.memory import header
+from dotfuse.runtime.native.memory import HUGE_PAGE, header
 from dotfuse.runtime.native.words import (
     Record,
     Words,
@@ -68,6 +68,8 @@ def _write_run(module: Module) -> None:
     threads = b.select(allowed < most_tasks, allowed, most_tasks)
     scratch_bytes = threads * body.thread_bytes
     size = scratch_bytes + body.arena_bytes
+    # On one huge page, packed panels spread evenly over the second-level cache's sets.
+    size = b.select((size > HUGE_PAGE // 16) & (size < HUGE_PAGE), HUGE_PAGE, size)
 
     # One spare workspace serves every program in turn, so that it stays in the CPU's caches.
     workspace = b.variable(0)
