@@ -68,7 +68,15 @@ class _LoopKernel:
                 if runs:
                     with self.b.loop(first, last, width) as index:
                         valid = last - index if masked and not even else None
+                        if not masked:
+                            self._prefetch({**outer, axis: index}, width)
                         yield {**outer, axis: index}, Spread(axes, (width, *inner), valid)
+
+    def _prefetch(self, point: Point, count: int) -> None:
+        for number in self.spec.body.prefetches:
+            at = self.nest.views[number].at(point)
+            for offset in range(0, count, max(LINE // at.dtype.itemsize, 1)):
+                self.b.prefetch(at + offset, level=2)
 
     def _row(self, outer: Point, bounds: Range) -> None:
         if self.spec.streams:

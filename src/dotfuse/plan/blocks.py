@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dotfuse.plan.buffers import Buffer
-from dotfuse.plan.cost import ceil_div
+from dotfuse.plan.cost import ceil_div, cycles
 from dotfuse.plan.grids import Grid, Place
 from dotfuse.plan.nest import Access, Axis, Nest
 from dotfuse.plan.program import Space
+from dotfuse.targets.host import Machine
 
 
 def one_block(nest: Nest, places: Sequence[Place], grid: Grid) -> Nest:
@@ -43,3 +44,28 @@ def shrunk(nests: Sequence[Nest], private: set[Buffer], sizes: tuple[int, ...]) 
     if not all(buffer.lead == 0 for buffer in private):
         return list(nests)
     return [replace(nest, accesses=tuple(shrink(nest, access) for access in nest.accesses)) for nest in nests]
+
+
+def with_prefetches(nests: Sequence[Nest], rank: int, machine: Machine) -> list[Nest]:
+    """Members take turns to wait for memory and to compute. So one that computes asks for what the others will need.
+
+    That is the next block of what the first member reads, and this block of what the last one writes.
+    """
+    first, last = nests[0], nests[-1]
+    hosts = [nest for nest in nests[1:-1] if not nest.tiling]
+    if not hosts:
+        return list(nests)
+    host = new = max(hosts, key=lambda nest: cycles(nest, machine))
+    loads = [first.accesses[term.detail] for term in first.terms if term.op == "load" and not term.args]
+    for nest, access, blocks_ahead in [*((first, load, 1) for load in loads), (last, last.output, 0)]:
+        theirs, ours = ([axis for axis, size in enumerate(n.sizes) if size > 1 or axis < rank] for n in (nest, host))
+        alike = [nest.sizes[axis] for axis in theirs] == [host.sizes[axis] for axis in ours]
+        far = access.buffer and access.buffer.owner.nbytes > machine.caches.l3 // 2 and access.strides[rank - 1]
+        if alike and far and access.strides[theirs[-1]] == 1 and not nest.tiling:
+            strides = {mine: access.strides[axis] for mine, axis in zip(ours, theirs, strict=True)}
+            wanted = access._replace(
+                offset=access.offset + blocks_ahead * access.strides[rank - 1] * nest.sizes[rank - 1],
+                strides=tuple(strides.get(axis, 0) for axis in range(len(host.sizes))),
+            )
+            new = replace(new, accesses=(*new.accesses, wanted), prefetches=(*new.prefetches, len(new.accesses)))
+    return [new if nest is host else nest for nest in nests]

@@ -29,6 +29,7 @@ class Body(NamedTuple):
     terms: tuple[Term, ...]
     stores: tuple[Store, ...]
     fold: Reduction | Product | None
+    prefetches: tuple[int, ...]
 
 
 def body_of(nest: Nest, parameters: Parameters, lanes: Collection[int], fixed: Collection[int] = ()) -> Body:
@@ -51,7 +52,7 @@ def body_of(nest: Nest, parameters: Parameters, lanes: Collection[int], fixed: C
             operands.append(Operand(dtype, addresses, 0, steps, number in written))
             addresses += 1
     sizes = tuple(size if axis in fixed else parameters.free(size) for axis, size in enumerate(nest.sizes))
-    return Body(sizes, nest.roles, tuple(operands), nest.terms, nest.stores, nest.fold)
+    return Body(sizes, nest.roles, tuple(operands), nest.terms, nest.stores, nest.fold, nest.prefetches)
 
 
 class Kernel(NamedTuple):

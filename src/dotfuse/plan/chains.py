@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from dotfuse.plan.blocks import one_block, shrunk
+from dotfuse.plan.blocks import one_block, shrunk, with_prefetches
 from dotfuse.plan.buffers import Buffer
 from dotfuse.plan.cost import PARALLEL_CYCLES, cycles
 from dotfuse.plan.grids import Dim, Grid, Place, byte_stride, choose_grid, pays
@@ -144,7 +144,7 @@ def _finished(chain: _Chain, machine: Machine, uses: Counter[Buffer]) -> list[It
             ahead.append(pack)
         blocks.append(one_block(nest, places, grid))
     sizes = tuple(dim.size for dim in grid.dims)
-    return [*ahead, Blocked(sizes, grid.block, shrunk(blocks, private, sizes))]
+    return [*ahead, Blocked(sizes, grid.block, with_prefetches(shrunk(blocks, private, sizes), len(sizes), machine))]
 
 
 def _repacks(nest: Nest, places: Sequence[Place], written: set[Buffer], grid: Grid) -> bool:

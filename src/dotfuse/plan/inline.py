@@ -209,7 +209,7 @@ def _opcodes(nodes: Sequence[Node]) -> tuple[str, ...]:
     """An op that a pass expanded into several is named once for each run of them."""
     names: list[str] = []
     for node in nodes:
-        if node.origin == node.op or (node.op not in VIEWS and node.origin not in names[-1:]):
+        if node.origin == node.op or (node.op not in VIEWS and node.op != "convert" and node.origin not in names[-1:]):
             names.append(node.origin)
     return tuple(names)
 
