@@ -42,6 +42,11 @@ class _Scope:
         self.lines: list[str] = []
         self.written: dict[str, str] = {}
 
+    def place(self, line: str) -> None:
+        if line not in self.written:
+            self.written[line] = ""
+            self.lines.append(line)
+
 
 def _whole_parts(lanes: int) -> list[tuple[int, int]]:
     """The start and the lanes of each part of a vector, in powers of two."""
@@ -284,14 +289,19 @@ class Builder:
     def address(self, at: Pointer) -> Value:
         return self.compute(f"ptrtoint {at} to i64", S64, 1, at)
 
+    def pointer(self, address: Value, dtype: DType) -> Pointer:
+        ref, depth = self.pure(f"inttoptr {address} to ptr", address)
+        return Pointer(self, ref, "ptr", dtype, depth)
+
     def scatter(self, at: Pointer, offsets: Value, x: Value, mask: Value | None = None) -> None:
         mask = self.constant(True, PRED, x.lanes) if mask is None else mask
         self._masked_write("scatter", self._pointers(at, offsets), x.cast(U8) if x.dtype == PRED else x, mask)
 
     def prefetch(self, at: Pointer, level: int = 1) -> None:
-        """Ask for a line in the cache of that level. Any address is safe."""
+        """Ask for a line in the cache of that level. Any address is safe. It moves and merges like pure code."""
         settings = [self.constant(number, S32) for number in (0, 4 - level, 1)]
-        self.write(self.callee("llvm.prefetch.p0", "void", [at, *settings]))
+        text = self.callee("llvm.prefetch.p0", "void", [at, *settings])
+        self._scopes[max(at.depth, self._scopes[-1].floor)].place(text)
 
     def _read(self, text: str, dtype: DType, lanes: int, fixed: bool, *operands: Operand) -> Value:
         return self.compute(text, dtype, lanes, *operands) if fixed else self.perform(text, dtype, lanes)

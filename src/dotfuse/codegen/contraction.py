@@ -28,7 +28,7 @@ class _Block(NamedTuple):
     batch: Point
     depth: Range
     panels: View | None  # None where the second factor is read in place
-    ahead: Variable  # the bytes of the next task's panels that have been asked for
+    ahead: Variable | None  # the next address to ask for, in the panels that come after these
 
 
 class _ContractionKernel:
@@ -76,7 +76,7 @@ class _ContractionKernel:
             scratch = View(self.entry.scratch.to(self.tiling.packed), list(map(self.entry.number, spec.panel_strides)))
             panels = scratch.rebased({self.column: self.columns[0], self.panels.summed[0]: depth[0]})
             self.panels.pack(panels, batch, self.columns, depth)
-        block = _Block(batch, depth, panels, b.variable(self.entry.number(spec.prefetch_distance)))
+        block = _Block(batch, depth, panels, self._next_panels(batch, depth, panels))
         top, bottom = self.rows
         if isinstance(spec.body.fold, Product) and spec.body.fold.symmetric:
             top = b.larger(top, self.columns[0] - self.columns[0] % spec.height)
@@ -132,12 +132,12 @@ class _ContractionKernel:
                 for i, total in enumerate(total for line in sums for total in line):
                     total.set(b.load(self._waiting_sums(row, panel) + i * lanes, lanes))
         starts = [View(left.at({**block.batch, **point}), left.strides) for point in rows]
-        for point, count in self.panels.steps(block.batch, block.depth):
+        for point, count in self.panels.steps(block.batch, block.depth, flat=self.spec.flat_sum):
             if block.panels is None:
                 right = self.panels.in_place(point, count, panel)
             else:
                 right = self.panels.from_packed(block.panels, point, panel)
-                self._prefetch(block)
+                self._prefetch_panels(block)
             along = {axis: point[axis] for axis in self.panels.summed}
             if self.spec.prefetches_rows:
                 # The steps take turns among the rows below this tile.
@@ -149,13 +149,20 @@ class _ContractionKernel:
                     total.set(_multiply_add(b, self.tiling.mac, spread, vector, total.get()))
         return [[total.get() for total in line] for line in sums]
 
-    def _prefetch(self, block: _Block) -> None:
-        if self.spec.prefetch_lines and block.panels:
-            first = {**block.batch, self.column: self.columns[0], self.panels.summed[0]: block.depth[0]}
-            ahead = block.ahead.get()
-            for line in range(self.spec.prefetch_lines):
-                self.b.prefetch(block.panels.at(first).to(U8) + ahead + line * LINE, level=2)
-            block.ahead.set(ahead + self.entry.number(self.spec.prefetch_step))
+    def _next_panels(self, batch: Point, depth: Range, panels: View | None) -> Variable | None:
+        if (lookahead := self.spec.lookahead) is None or panels is None:
+            return None
+        b, (distance, run, share) = self.b, map(self.entry.number, lookahead[2:])
+        here = panels.at({**batch, self.column: self.columns[0], self.panels.summed[0]: depth[0]})
+        following = b.address(self.nest.views[self.spec.body.prefetches[0]].base) + self.entry.task // run * share
+        return b.variable(b.select(((self.entry.task + 1) % run).eq(0), following, b.address(here) + distance))
+
+    def _prefetch_panels(self, block: _Block) -> None:
+        if self.spec.lookahead and block.ahead:
+            address = block.ahead.get()
+            for line in range(self.spec.lookahead.lines):
+                self.b.prefetch(self.b.pointer(address, U8) + line * LINE, level=2)
+            block.ahead.set(address + self.entry.number(self.spec.lookahead.step))
 
     def _spread(self, at: Pointer, count: int) -> Value:
         """One step's factors from one row, in every lane."""

@@ -1,5 +1,6 @@
 """The second factor of a product, as tiles see it: vectors of columns, read in place or packed into panels."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -8,9 +9,12 @@ from dotfuse.codegen.conversions import convert
 from dotfuse.codegen.lanes import Spread, transposed
 from dotfuse.codegen.points import Evaluator, Point, View
 from dotfuse.codegen.values import Index, Value
-from dotfuse.ir.types import U32
+from dotfuse.ir.types import U8, U32
 from dotfuse.plan.contraction import ContractionSpec
-from dotfuse.plan.nest import COLUMN, SUMMED
+from dotfuse.plan.cost import LINE
+from dotfuse.plan.nest import COLUMN, SUMMED, needed
+
+STREAM_AHEAD = 2048  # bytes
 
 Range = tuple[Index, Index]
 
@@ -45,10 +49,12 @@ class Panels:
             indices = [loops.enter_context(self.b.loop(*bounds)) for bounds in ranges[:-1]]
             yield {**outer, **dict(zip(self.summed, indices, strict=False))}, ranges[-1]
 
-    def steps(self, outer: Point, depth: Range) -> Iterator[tuple[Point, int]]:
+    def steps(self, outer: Point, depth: Range, *, flat: bool = False) -> Iterator[tuple[Point, int]]:
         """Gives the point of a step along the sum and its number of factors, inside the loops that repeat it."""
         b, axis, count, leftover = self.b, self.summed[-1], self.tiling.depth, self.spec.leftover
-        for point, (start, stop) in self._runs(outer, depth):
+        inner = math.prod(self.nest.sizes[axis] for axis in self.summed[1:]) if flat else 1
+        one_run = {**outer, **dict.fromkeys(self.summed, 0)}, (depth[0] * inner, depth[1] * inner)
+        for point, (start, stop) in [one_run] if flat else self._runs(outer, depth):
             whole = stop - stop % count if leftover else stop
             if isinstance(start, int) and isinstance(whole, int) and whole - start <= 8 * count:
                 yield from (({**point, axis: k}, count) for k in range(start, whole, count))
@@ -63,6 +69,8 @@ class Panels:
     def in_place(self, point: Point, count: int, panel: Panel) -> list[Value]:
         """A panel's vectors for one step, computed from the factor's own operands."""
         b, axis, vectors = self.b, self.summed[-1], []
+        if self.spec.streams_source:
+            self._prefetch({**point, self.column: panel.first}, panel.vectors * self.lanes)
         for i in range(panel.vectors):
             valid = panel.valid - i * self.lanes if panel.valid is not None and i == panel.vectors - 1 else None
             spread, at = (
@@ -74,6 +82,14 @@ class Panels:
                 self._interleaved(rows + [b.constant(0, self.tiling.packed, self.lanes)] * (self.tiling.depth - count))
             )
         return vectors
+
+    def _prefetch(self, point: Point, columns: int) -> None:
+        """Unpacking keeps the core too busy to run far ahead of its loads."""
+        terms = (self.spec.body.terms[number] for number in needed(self.spec.body.terms, [self.term]))
+        for view in (self.nest.views[term.detail] for term in terms if term.op == "load" and not term.args):
+            at = view.at(point).to(U8)
+            for offset in range(0, columns * view.base.dtype.itemsize, LINE):
+                self.b.prefetch(at + STREAM_AHEAD + offset)
 
     def _factor(self, point: Point, spread: Spread) -> Value:
         (value,) = self.nest.values([self.term], point, spread)

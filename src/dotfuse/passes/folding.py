@@ -4,7 +4,6 @@ import numpy as np
 
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.interpreter import evaluate_node
 from dotfuse.ir.types import FLOATS
 from dotfuse.passes.rewrite import SMALL, Replacement, Rules
 
@@ -22,8 +21,7 @@ def fold(node: Node) -> Replacement:
             return None
     if not _is_worth_folding(node):
         return None
-    results = evaluate_node(node, [_value(operand) for operand in node.operands])
-    return [ops.constant(value=np.asarray(result)) for result in results]
+    return [ops.constant(value=np.asarray(result)) for result in _values(node)]
 
 
 def _is_worth_folding(node: Node) -> bool:
@@ -40,7 +38,9 @@ def _is_worth_folding(node: Node) -> bool:
     )
 
 
-def _value(node: Node) -> np.ndarray:
+def _values(node: Node) -> list[np.ndarray]:
+    from dotfuse.ir.interpreter import evaluate_node  # many programs fold nothing, and start sooner without it
+
     if node.op == "constant":
-        return node.attrs["value"]
-    return evaluate_node(node, [node.operands[0].attrs["value"]])[0]
+        return [node.attrs["value"]]
+    return evaluate_node(node, [_values(operand)[0] for operand in node.operands])

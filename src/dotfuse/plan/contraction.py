@@ -1,6 +1,7 @@
 """Plans for tiled products: tile heights, cache blocks and tasks."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from dotfuse.plan.body import Body, Kernel, body_of
@@ -8,7 +9,7 @@ from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, round_up, t
 from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
-from dotfuse.plan.products import COPY, TURN, panel_strides
+from dotfuse.plan.products import COPY, TURN, is_compressed, panel_strides
 from dotfuse.plan.tiles import MANY_ROWS, MAX_ROWS, heights, tallest, usual_heights
 from dotfuse.targets.host import Machine
 
@@ -27,6 +28,16 @@ class Blocks(NamedTuple):
     depth: Number | None  # None for all of it
 
 
+class Lookahead(NamedTuple):
+    """While a block of packed weights is in use, the next one is asked for, a little at each step. All in bytes."""
+
+    lines: int
+    step: Number
+    distance: Number
+    run: Number  # the tasks of one thread; the last of them asks for the next product's weights instead
+    share: Number  # how far apart the threads start in those
+
+
 class ContractionSpec(NamedTuple):
     body: Body
     tiling: Tiling
@@ -38,11 +49,11 @@ class ContractionSpec(NamedTuple):
     blocks: Blocks
     panel_strides: tuple[Number, ...]  # of the panels in scratch
     sums_offset: Number  # where in scratch the sums wait between blocks of depth, in bytes
+    flat_sum: bool  # tiles run over all summed axes as one, because only packing tells them apart
+    streams_source: bool  # the second factor is unpacked in place from one long stream
     turns: bool  # the second factor is contiguous along the sum, so packing transposes it
     epilogue_in_registers: bool
-    prefetch_lines: int  # asked for at each step, from the panels that the next task needs
-    prefetch_step: Number
-    prefetch_distance: Number
+    lookahead: Lookahead | None
     prefetches_rows: bool  # those of the next strip of tiles
 
 
@@ -81,15 +92,9 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     sums_offset = round_up(panels * panel_bytes, LINE) if tiling.packing is Packing.IN_TASK else 0
     sums_bytes = round_up(rows, height) * panels * panel_columns * tiling.total.itemsize * blocked
 
-    step_bytes = panel_columns * tiling.depth * tiling.packed.itemsize
-    streams = tiling.packing is Packing.AHEAD and bool(nest.fold) and loads[0].buffer.nbytes > machine.caches.l2 // 4  # type: ignore[union-attr]
-    tiles = ceil_div(rows, height)
-    prefetch_step = ceil_div(step_bytes, tiles) * streams
-    distance = panels * panel_bytes if tiles > 1 and not blocked else 4096
-
     parameters = Parameters(specialise and work < SMALL_CYCLES)
     free = parameters.free
-    short_run = len(summed) > 1 and nest.sizes[-1] <= UNROLLED_SUM and tiling.packing is Packing.NONE
+    short_run = len(summed) > 1 and nest.sizes[-1] <= UNROLLED_SUM and is_compressed(nest, factor)
     spec = ContractionSpec(
         body=body_of(nest, parameters, [column], summed[-1:] * short_run + nest.axes(ROW) * one_tall_tile),
         tiling=tiling,
@@ -109,11 +114,11 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
             for axis in range(len(nest.sizes))
         ),
         sums_offset=free(sums_offset),
+        flat_sum=_is_flat_sum(nest),
+        streams_source=tiling.packing is Packing.NONE and is_compressed(nest, factor),
         turns=turns,
         epilogue_in_registers=epilogue_cost(nest) <= IN_REGISTERS and _is_contiguous_epilogue(nest, column),
-        prefetch_lines=ceil_div(prefetch_step, LINE),
-        prefetch_step=free(prefetch_step),
-        prefetch_distance=free(distance),
+        lookahead=_lookahead(nest, free, ceil_div(rows, height), panels * panel_bytes, blocked, tasks, machine),
         prefetches_rows=_rows_come_from_afar(nest, height, machine),
     )
     summary = f"panels of {panel_columns} columns"
@@ -122,6 +127,31 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         summary += f", blocks of {min(rows, m)}x{min(panels * panel_columns, n)}x{math.prod(depth_sizes)}"
         summary += ", one triangle" * (isinstance(nest.fold, Product) and nest.fold.symmetric)
     return Kernel(spec, tuple(parameters.values), tasks, sums_offset + sums_bytes, summary)
+
+
+def _lookahead(
+    nest: Nest, free: Callable[[int], Number], tiles: int, block_bytes: int, blocked: bool, tasks: int, machine: Machine
+) -> Lookahead | None:
+    # One tile has no arithmetic to hide the wait behind, and the hardware follows its single stream.
+    if not (nest.prefetches and nest.tiling) or tiles == 1:
+        return None
+    following = nest.accesses[nest.prefetches[0]].buffer
+    assert following
+    step = ceil_div(
+        nest.tiling.vectors * machine.target.lanes(nest.tiling.total) * nest.tiling.depth * nest.tiling.packed.itemsize,
+        tiles,
+    )
+    threads = min(machine.threads, tasks)
+    run = tasks + 1 if blocked else ceil_div(tasks, threads)
+    return Lookahead(ceil_div(step, LINE), free(step), free(block_bytes), free(run), free(following.nbytes // threads))
+
+
+def _is_flat_sum(nest: Nest) -> bool:
+    assert nest.tiling
+    if not nest.fold or nest.tiling.packing is Packing.NONE or nest.sizes[-1] % nest.tiling.depth:
+        return False
+    (rows,), summed = nest.leaves(nest.fold.inputs[:1]), nest.axes(SUMMED)
+    return len(summed) > 1 and all(rows.strides[a - 1] == rows.strides[a] * nest.sizes[a] for a in summed[1:])
 
 
 def _rows_come_from_afar(nest: Nest, height: int, machine: Machine) -> bool:
@@ -153,6 +183,8 @@ def _cache_block(nest: Nest, factor: int, panel_columns: int, one_tile: bool, ma
     if outer * slice_bytes <= room or not nest.fold or (one_tile and nest.tiling.packing is not Packing.IN_TASK):
         return outer, max(room * 2 // 3 // (outer * slice_bytes), 1)
     parts = ceil_div(2 * outer * slice_bytes, room)
+    if nest.prefetches and nest.extent(ROW) < MANY_ROWS // 4:
+        room //= 2  # the next block must fit too, and lies right after this one only within a panel
     depth = min(round_up(ceil_div(outer, parts), granule), outer)
     return depth, max(room // (depth * slice_bytes), 1)
 

@@ -104,7 +104,7 @@ class Nest:
     serial: bool = False  # stores may collide, so points run in order
     tiling: Tiling | None = None  # with no fold, the nest only packs panels
     drifting: frozenset[int] = frozenset()  # the positions that move from one block of a chain to the next
-    prefetches: tuple[int, ...] = ()  # accesses whose lines are only asked for, on behalf of its chain
+    prefetches: tuple[int, ...] = ()  # accesses whose lines are only asked for, on behalf of later kernels
 
     def axes(self, roles: str) -> list[int]:
         return [axis for axis, role in enumerate(self.roles) if role in roles]

@@ -17,7 +17,7 @@ from dotfuse.plan.options import Options
 from dotfuse.plan.products import prepare_product
 from dotfuse.plan.program import Array, Program, Space
 from dotfuse.plan.steps import Stepper
-from dotfuse.plan.weights import Runner, with_packed_weights
+from dotfuse.plan.weights import Runner, with_next_weights, with_packed_weights
 from dotfuse.targets.host import Machine
 
 
@@ -40,7 +40,7 @@ def plan_program(graph: Graph, options: Options, machine: Machine, run: Runner) 
     items = each_nest(items, lambda nest: [with_packed_weights(nest, machine, run)])
     items = rewritten(items, lambda run: with_packing_hoisted(run, machine.target))
     uses = Counter(_touches(items))
-    items = rewritten(items, lambda run: chained(run, machine, uses))
+    items = rewritten(items, lambda run: with_next_weights(chained(run, machine, uses), machine))
     stepper = Stepper(items, machine, options.specialise)
     return Program(
         arguments=_arrays(arguments),

@@ -16,11 +16,7 @@ from dotfuse.plan.memory import allocate
 from dotfuse.plan.mirror import plan_mirror
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Access, Nest, Product
 from dotfuse.plan.program import Address, Branch, Callback, Chain, KernelInfo, Launch, Loop, Operand, Space, Step
-from dotfuse.plan.scan import plan_scan
-from dotfuse.plan.sort import plan_sort
 from dotfuse.targets.host import Machine
-
-_WHOLE_PLANNERS = {"scan": plan_scan, "sort": plan_sort, "topk": plan_sort}
 
 
 class Stepper:
@@ -125,7 +121,9 @@ class Stepper:
             sources, plan = (node.source,) if node.source else (), f"calls {node.attrs['name']} in Python"
             info = KernelInfo("callback", (node.origin,), node.types, sources, "it is not compiled", plan)
             return Callback(node.attrs["function"], inputs, outputs, replace(info, reads=reads, writes=writes))
-        launch = _WHOLE_PLANNERS[node.op](node, inputs, outputs, self.machine)
+        from dotfuse.plan import scan, sort  # few programs need them, and the rest start sooner
+
+        launch = (scan.plan_scan if node.op == "scan" else sort.plan_sort)(node, inputs, outputs, self.machine)
         return replace(launch, info=replace(launch.info, reads=reads, writes=writes))
 
 

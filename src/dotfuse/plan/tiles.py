@@ -15,7 +15,7 @@ MAX_VECTORS = 8
 def step_cycles(rows: int, vectors: int) -> float:
     """One step along the sum. A panel comes from further away than the rows do, so its loads weigh more."""
     bound = max(rows * vectors / VECTOR_OPS_PER_CYCLE, (rows + vectors) / LOADS_PER_CYCLE, LATENCY, 1.5 * vectors)
-    return bound + 0.05 * (rows + vectors)
+    return bound + 0.1 * rows + 0.25 * vectors
 
 
 def tallest(vectors: int, target: Target, most: int = MAX_ROWS) -> int:
@@ -47,7 +47,7 @@ def panel_width(rows: int, width: int, target: Target) -> tuple[float, int]:
     """Cycles a step, and the vectors in a panel."""
     widths = [vectors for vectors in range(1, min(width, MAX_VECTORS) + 1) if tallest(vectors, target) > 0]
     # A short last panel doubles the code, and odd widths share out badly.
-    return min((heights(rows, v, width, target)[0] * (1 + 0.01 * bool(width % v) + 0.005 * (v % 2)), v) for v in widths)
+    return min((heights(rows, v, width, target)[0] * (1 + 0.01 * bool(width % v) + 0.015 * (v % 2)), v) for v in widths)
 
 
 # Where shapes keep changing, a few usual tiles serve them all, so that LLVM is seldom reached.

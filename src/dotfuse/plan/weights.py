@@ -2,11 +2,14 @@
 
 import weakref
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 import numpy as np
 
 from dotfuse.ir.types import U8, ArrayType
-from dotfuse.plan.nest import Nest, Packing
+from dotfuse.plan.buffers import Buffer
+from dotfuse.plan.items import Blocked, Item
+from dotfuse.plan.nest import Access, Nest, Packing
 from dotfuse.plan.products import packed_ahead
 from dotfuse.plan.program import Array, Program, Space
 from dotfuse.plan.steps import Stepper
@@ -37,3 +40,29 @@ def with_packed_weights(nest: Nest, machine: Machine, run: Runner) -> Nest:
             weakref.finalize(source, _panels.pop, key, None)
     buffer.space, buffer.array = Space.CONSTANT, panels
     return nest
+
+
+def with_next_weights(items: list[Item], machine: Machine) -> list[Item]:
+    """Where weights cannot all stay in cache, tell each product whose weights come next."""
+    nests = [nest for item in items for nest in (item.nests if isinstance(item, Blocked) else [item])]
+    weights = {nest: panels for nest in nests if isinstance(nest, Nest) and (panels := _packed_weight(nest))}
+    if sum({id(panels.array): panels.nbytes for panels in weights.values()}.values()) <= machine.caches.l2:
+        return items
+    order = list(weights.values())
+    told: dict[Item, Nest] = {}
+    for nest, following in zip(weights, order[1:] + order[:1], strict=True):
+        access = Access(following, U8, 0, (0,) * len(nest.sizes))
+        told[nest] = replace(nest, accesses=(*nest.accesses, access), prefetches=(len(nest.accesses),))
+    return [
+        replace(item, nests=[told.get(nest, nest) for nest in item.nests])
+        if isinstance(item, Blocked)
+        else told.get(item, item)
+        for item in items
+    ]
+
+
+def _packed_weight(nest: Nest) -> Buffer | None:
+    if not (nest.fold and nest.tiling and nest.tiling.packing is Packing.AHEAD):
+        return None
+    buffer = nest.leaves(nest.fold.inputs[1:])[0].buffer
+    return buffer if buffer and buffer.space is Space.CONSTANT else None

@@ -34,12 +34,11 @@ def give_if(condition: Value, result: Index = 0) -> None:
 
 
 def pointer(address: Value, dtype: DType = S64, offset: int = 0) -> Pointer:
-    ref, depth = address.b.pure(f"inttoptr {address} to ptr", address)
-    return (Pointer(address.b, ref, "ptr", U8, depth) + offset).to(dtype)
+    return (address.b.pointer(address, U8) + offset).to(dtype)
 
 
 def address_of(at: Pointer) -> Value:
-    return at.b.compute(f"ptrtoint {at} to i64", S64, 1, at)
+    return at.b.address(at)
 
 
 def symbol(b: Builder, name: str) -> Value:
