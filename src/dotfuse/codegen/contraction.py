@@ -10,7 +10,7 @@ from dotfuse.codegen.lanes import Spread
 from dotfuse.codegen.panels import Panel, Panels, Range
 from dotfuse.codegen.points import Evaluator, Point, View, coordinates
 from dotfuse.codegen.values import Index, Operand, Pointer, Value
-from dotfuse.ir.types import S64, U8, U32
+from dotfuse.ir.types import BF16, S64, U8, U32
 from dotfuse.plan.contraction import ContractionSpec
 from dotfuse.plan.cost import LINE
 from dotfuse.plan.nest import FREE, ROW, Packing, Product
@@ -34,7 +34,7 @@ class _Block(NamedTuple):
 class _ContractionKernel:
     def __init__(self, entry: Entry, spec: ContractionSpec) -> None:
         self.b, self.entry, self.spec, self.tiling = entry.b, entry, spec, spec.tiling
-        self.nest = Evaluator(entry, spec.body)
+        self.nest = Evaluator(entry, spec.body, flushes=spec.tiling.mac is not None and spec.tiling.mac.lhs == BF16)
         self.panels = Panels(self.nest, spec)
         self.batch_axes, self.row_axes, self.column = self.nest.axes(FREE), self.nest.axes(ROW), self.panels.column
         self.depth_size = self.nest.sizes[self.panels.summed[0]]

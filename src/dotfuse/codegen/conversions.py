@@ -48,6 +48,18 @@ def _half_type(x: Value) -> str:
     return "half" if x.lanes == 1 else f"<{x.lanes} x half>"
 
 
+def to_bf16_flushing(x: Value) -> Value:
+    """The CPU's own rounding of f32, which may turn subnormals into zeros. Only targets with bf16 products have it."""
+    b, lanes = x.b, x.b.target.lanes(F32)
+    kind = f"<{lanes} x bfloat>"
+    parts = []
+    for start in range(0, x.lanes, lanes):
+        part = b.shuffle(x, [lane if lane < x.lanes else -1 for lane in range(start, start + lanes)])
+        rounded = b.compute(f"fptrunc {part} to {kind}", BF16, lanes, part)
+        parts.append(b.compute(f"bitcast {kind} {rounded.ref} to {rounded.type}", BF16, lanes, rounded))
+    return b.part(b.concatenate(parts), 0, x.lanes)
+
+
 def _widened(x: Value) -> Value:
     b = x.b
     if x.dtype == F16 and _has_f16(x):

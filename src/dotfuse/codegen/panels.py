@@ -125,7 +125,7 @@ class Panels:
             for point, (start, stop) in self._runs(outer, depth):
                 with b.loop(start, stop, run) as k:
                     at = panels.at({**point, self.column: first - within, axis: k}) + within * count
-                    for whole in b.cases(stop - k >= run):
+                    for whole in b.cases(stop - k >= run if self.spec.ragged_turns else True):
                         spread = Spread((axis,), (run,), None if whole else stop - k)
                         starts = [b.smaller(first + i, columns[1] - 1) for i in range(self.lanes)]
                         lines = [self._words({**point, self.column: n, axis: k}, spread) for n in starts]

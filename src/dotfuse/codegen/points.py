@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from dotfuse.codegen.conversions import to_bf16_flushing
 from dotfuse.codegen.elementwise import emit_term
 from dotfuse.codegen.entry import Entry
 from dotfuse.codegen.lanes import Spread, load_lanes, store_lanes
 from dotfuse.codegen.values import Index, Pointer, Value
+from dotfuse.ir.types import BF16, F32
 from dotfuse.plan.body import Body
 from dotfuse.plan.formula import Term
 from dotfuse.plan.nest import needed
@@ -50,7 +52,9 @@ def coordinates(flat: Index, sizes: Sequence[Index]) -> list[Index]:
 
 
 class Evaluator:
-    def __init__(self, entry: Entry, body: Body) -> None:
+    def __init__(self, entry: Entry, body: Body, *, flushes: bool = False) -> None:
+        """`flushes` says that the fold drops subnormals, so that rounding its result to bf16 may drop them too."""
+        self.flushes = flushes
         self.b, self.entry, self.body = entry.b, entry, body
         self.sizes = [entry.number(size) for size in body.sizes]
         self.strides = [[entry.number(stride) for stride in operand.strides] for operand in body.operands]
@@ -79,6 +83,8 @@ class Evaluator:
                 values[number] = self._load(term.detail, point, spread, *args)
             elif term.op == "position":
                 values[number] = self._position(term, point, spread)
+            elif totals and self.flushes and term[:2] == ("convert", BF16) and args[0].dtype == F32:
+                values[number] = to_bf16_flushing(args[0])
             else:
                 values[number] = emit_term(self.b, term, args)
         return [values[root] for root in roots]

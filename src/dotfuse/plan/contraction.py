@@ -51,6 +51,7 @@ class ContractionSpec(NamedTuple):
     sums_offset: Number  # where in scratch the sums wait between blocks of depth, in bytes
     flat_sum: bool  # tiles run over all summed axes as one, because only packing tells them apart
     streams_source: bool  # the second factor is unpacked in place from one long stream
+    ragged_turns: bool  # whether the last square of a transposing pack can be short
     turns: bool  # the second factor is contiguous along the sum, so packing transposes it
     epilogue_in_registers: bool
     lookahead: Lookahead | None
@@ -116,6 +117,7 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         sums_offset=free(sums_offset),
         flat_sum=_is_flat_sum(nest),
         streams_source=tiling.packing is Packing.NONE and is_compressed(nest, factor),
+        ragged_turns=turns and (not specialise or nest.sizes[-1] % (lanes * tiling.depth) > 0),
         turns=turns,
         epilogue_in_registers=epilogue_cost(nest) <= IN_REGISTERS and _is_contiguous_epilogue(nest, column),
         lookahead=_lookahead(nest, free, ceil_div(rows, height), panels * panel_bytes, blocked, tasks, machine),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node
-from dotfuse.ir.types import C64, C128, COMPLEX, F64, PRED, DType, real_part
+from dotfuse.ir.types import C64, C128, COMPLEX, F64, PRED, S32, DType, real_part
 from dotfuse.passes.legal.complex_functions import FUNCTIONS, Pair, modulus, modulus_of_widened, multiply
 from dotfuse.passes.legal.terms import Term
 from dotfuse.passes.patterns import rebuilt
@@ -108,6 +108,20 @@ def symmetric_product(node: Node) -> Replacement:
     return _joined(Pair(Term(reals) - Term(imaginaries), Term(mixed) + Term(mirrored)), node.dtype)
 
 
+@_on_complex("dot")
+def product_of_few_rows(node: Node) -> Replacement:
+    """Where the result is far smaller than the right operand, both parts of each row meet each part of that."""
+    lhs, rhs = node.operands
+    if not lhs.dtype == rhs.dtype == node.dtype or 4 * node.size > rhs.size:
+        return None
+    rows, part_dim = ops.bitcast_convert(lhs, dtype=real_part(node.dtype)), lhs.rank - len(node.attrs["contracting"][0])
+    (re_re, im_re), (re_im, im_im) = (
+        [Term(build.reshape(build.slice_dim(both, part_dim, part, part + 1), node.shape)) for part in (0, 1)]
+        for both in (rebuilt(node, [rows, factor], dtype=rows.dtype) for factor in _parts(rhs))
+    )
+    return _joined(Pair(re_re - im_im, re_im + im_re), node.dtype)
+
+
 @RULES.on("dot")
 def one_real_dot(node: Node) -> Replacement:
     """The left operand and the result are read as pairs of reals in place. Only the right operand is expanded."""
@@ -124,14 +138,16 @@ def one_real_dot(node: Node) -> Replacement:
     # The new summed dim picks the row that the left operand's real or imaginary part meets: rhs, or i times rhs.
     part_dim = max(right, default=-1) + 1
     re, im = _pair(rhs)
-    shape = (*rhs.shape[:part_dim], 1, *rhs.shape[part_dim:], 2)
-    rows = [build.reshape(ops.bitcast_convert(z, dtype=real), shape) for z in (rhs, _joined(Pair(-im, re), dtype))]
+    shape, dims = (*rhs.shape[:part_dim], 2, *rhs.shape[part_dim:]), [d + (d >= part_dim) for d in range(rhs.rank)]
+    part = ops.iota(dtype=S32, shape=shape, dim=part_dim)
+    rows = [ops.broadcast(z, shape=shape, dims=dims) for z in (rhs, _joined(Pair(-im, re), dtype))]
+    expanded = ops.select(ops.compare(part, build.full_like(part, 0), direction="EQ"), *rows)
     left_batch, right_batch = node.attrs["batch"]
     pairs = ops.dot(
         ops.bitcast_convert(build.cast(lhs, dtype), dtype=real),
-        ops.concatenate(*rows, dim=part_dim),
+        ops.bitcast_convert(expanded, dtype=real),
         contracting=((*left, lhs.rank), (*right, part_dim)),
-        batch=(left_batch, [dim + (dim >= part_dim) for dim in right_batch]),
+        batch=(left_batch, [dims[dim] for dim in right_batch]),
         dtype=real,
     )
     return build.cast(ops.bitcast_convert(pairs, dtype=dtype), node.dtype)
