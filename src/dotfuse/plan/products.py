@@ -28,7 +28,7 @@ from dotfuse.plan.nest import (
 )
 from dotfuse.plan.program import KernelInfo, Space
 from dotfuse.plan.split import split_sum
-from dotfuse.plan.tiles import MANY_ROWS, panel_width, tallest, usual_width
+from dotfuse.plan.tiles import MANY_ROWS, heights, panel_width, tallest, usual_width
 from dotfuse.targets.families import Mac, Target
 from dotfuse.targets.host import Machine
 
@@ -159,12 +159,10 @@ def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine, specialise: bo
     narrow = nest.terms[rhs].dtype if not mac and m < 64 and nest.terms[rhs].dtype.itemsize < total.itemsize else factor
     if _is_constant(nest, rhs) and not is_compressed(nest, rhs) and not nest.fold.symmetric:
         # One width for every number of rows, so that a weight is packed once.
-        packing, packed, vectors = Packing.AHEAD, narrow, panel_width(MANY_ROWS, width, target)[1]
+        packing, packed, vectors = Packing.AHEAD, narrow, panel_width(MANY_ROWS, width, target)
         copying = 0.0
     else:
-        vectors = panel_width(min(m, MANY_ROWS), width, target)[1]
-        if not specialise:
-            vectors = min(width, usual_width(target))
+        vectors = panel_width(min(m, MANY_ROWS), width, target) if specialise else min(width, usual_width(target))
         contiguous = _is_contiguous(nest, rhs, column)
         in_place = contiguous and _reads_well_in_place(nest, rhs, m, vectors, depth, machine)
         packing, packed = Packing.NONE if in_place else Packing.IN_TASK, factor
@@ -172,7 +170,7 @@ def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine, specialise: bo
         copying *= batch * k * round_up(n, target.lanes(total)) / math.sqrt(depth)
 
     steps = k // nest.sizes[last] * ceil_div(nest.sizes[last], depth)
-    cycles = batch * (panel_width(min(m, MANY_ROWS), width, target)[0] * max(m / MANY_ROWS, 1) * steps + 30)
+    cycles = batch * (heights(min(m, MANY_ROWS), vectors, width, target)[0] * max(m / MANY_ROWS, 1) * steps + 30)
     cycles += copying + batch * m * (width * TILE_OVERHEAD + 2)
     if not _rows_are_ready(nest, lhs, row_type, depth, rows):
         cycles += _volume(nest, lhs) * (COPY if _is_contiguous(nest, lhs, last) else TURN) * 2

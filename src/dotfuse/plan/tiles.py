@@ -43,18 +43,20 @@ def heights(rows: int, vectors: int, width: int, target: Target) -> tuple[float,
 
 
 @lru_cache(maxsize=4096)
-def panel_width(rows: int, width: int, target: Target) -> tuple[float, int]:
-    """Cycles a step, and the vectors in a panel."""
+def panel_width(rows: int, width: int, target: Target) -> int:
+    """The vectors in a panel."""
     widths = [vectors for vectors in range(1, min(width, MAX_VECTORS) + 1) if tallest(vectors, target) > 0]
     # A short last panel doubles the code, and odd widths share out badly.
-    return min((heights(rows, v, width, target)[0] * (1 + 0.01 * bool(width % v) + 0.015 * (v % 2)), v) for v in widths)
+    return min(
+        widths, key=lambda v: heights(rows, v, width, target)[0] * (1 + 0.01 * bool(width % v) + 0.015 * (v % 2))
+    )
 
 
 # Where shapes keep changing, a few usual tiles serve them all, so that LLVM is seldom reached.
 
 
 def usual_width(target: Target) -> int:
-    return panel_width(MANY_ROWS, MANY_ROWS, target)[1]
+    return panel_width(MANY_ROWS, MANY_ROWS, target)
 
 
 def usual_heights(rows: int, vectors: int, target: Target) -> tuple[int, int]:

@@ -105,8 +105,9 @@ class Jitted:
         signature = self._signatures.get(call.key)
         if signature is not None and (signature.watches is None or purity.still_hold(signature.watches)):
             return signature
-        for key in [key for key in list(self._signatures) if any(type(k) is ref and k() is None for k in key)]:
-            self._signatures.pop(key, None)  # an argument has gone, such as a constant that was built in
+        if ref in map(type, call.key):
+            for key in [key for key in list(self._signatures) if any(type(k) is ref and k() is None for k in key)]:
+                self._signatures.pop(key, None)  # an argument has gone, such as a constant that was built in
         fresh = _Signature()
         if signature is not None:
             fresh.proofs, fresh.literals = signature.proofs + 1, signature.literals
