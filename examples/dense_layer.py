@@ -19,7 +19,8 @@ def microseconds(function, *arguments):
 rng = np.random.default_rng(0)
 x, w, b = (rng.standard_normal(shape, np.float32) / 8 for shape in [(512, 256), (256, 1024), (1024,)])
 fused = dotfuse.jit(layer)
-print(fused.compile(x, w, b).explain())
+executable = fused.compile(x, w, b)
+print(executable.explain())
 
 np.testing.assert_allclose(fused(x, w, b), layer(*(array.astype(np.float64) for array in (x, w, b))), atol=1e-5)
 ours, numpy = microseconds(fused, x, w, b), microseconds(layer, x, w, b)
