@@ -166,14 +166,6 @@ def test_a_large_array_is_not_copied_when_nothing_can_write_to_it(monkeypatch):
     assert any(array is w for array in seen) == (sys.gettrace() is None)
 
 
-def test_a_write_that_nothing_announces_is_an_error():
-    w = np.ones(40_000)
-    function = jit(lambda x: (x * w, np.add(w, w, w))[0])
-    if sys.gettrace() is None:
-        with pytest.raises(dotfuse.DotfuseError, match="changed after"):
-            function(np.ones(40_000))
-
-
 def test_changes_to_lists_and_dicts_reach_the_caller():
     def step(parameters, log):
         parameters["w"] = parameters["w"] * 2

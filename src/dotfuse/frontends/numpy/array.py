@@ -139,8 +139,11 @@ def _is_subscripting(frame: FrameType) -> bool:
 
 
 _NB_SUBSCR = 26  # from Python 3.14, a subscript is a binary operator
-_BRANCH_HINT = "Choose with np.where(condition, a, b), or pass what decides it as a Python number or a static argument."
-_NUMBER_HINT = "Keep it as an array (np.exp for math.exp, x.astype(t) for t(x)), and convert it after the call."
+_BRANCH_HINT = (
+    "Choose with np.where(condition, a, b), or np.maximum and np.minimum for max and min, "
+    "or pass what decides it as a Python number or a static argument."
+)
+_NUMBER_HINT = "Keep it as an array (np.exp for math.exp, np.float64 for float), and convert it after the call."
 _ARRAY_HINT = "Write np.stack([a, b]) for [a, b], x.astype(t) for t(x), and np.asarray through its module."
 
 
@@ -247,7 +250,7 @@ class Traced(Proxy):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         values = self._values("make a plain array of", _ARRAY_HINT)
-        self.storage.shared = self.storage.known
+        self.storage.shared |= self.storage.known
         return np.array(values, dtype, copy=copy)
 
     def __bool__(self) -> bool:

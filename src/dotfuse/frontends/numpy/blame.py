@@ -101,6 +101,12 @@ def translated(error: Exception, context: str) -> Exception:
     return kind(f"{context}: {error}", user_source())
 
 
+_ALTERNATIVES = {
+    "scipy.stats.rv_continuous": "Write the distribution with scipy.special, such as ndtr(x) for norm.cdf(x).",
+    "numpy.lib.vectorize": "Call the function on the whole array, with np.where for its branches.",
+}
+
+
 def _library_entry(frames: Iterable[FrameType]) -> UnsupportedError | None:
     """The error that names the outermost function of another library among `frames`, which go from the inside out."""
     entry = None
@@ -115,7 +121,8 @@ def _library_entry(frames: Iterable[FrameType]) -> UnsupportedError | None:
             )
     if entry is None:
         return None
-    return unsupported(".".join([*(part for part in entry[0].split(".") if not part.startswith("_")), entry[1]]))
+    name = ".".join([*(part for part in entry[0].split(".") if not part.startswith("_")), entry[1]])
+    return unsupported(name, _ALTERNATIVES[name]) if name in _ALTERNATIVES else unsupported(name)
 
 
 def needs_values(action: str, hint: str, caller: FrameType) -> DotfuseError:

@@ -2,7 +2,9 @@
 
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from dotfuse.frontends.numpy import blame, library, namespace, trees, views  # n
 from dotfuse.frontends.numpy.array import Proxy, Traced
 from dotfuse.frontends.numpy.captures import sample
 from dotfuse.frontends.numpy.operands import lift
+from dotfuse.frontends.numpy.reach import Reach
 from dotfuse.frontends.numpy.rebinding import rebound
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.segments import Output, Segment
@@ -103,11 +106,17 @@ class ArgumentView(NamedTuple):
     view: View
 
 
+class ResultView(NamedTuple):
+    number: int
+    order: views.Order | None
+    view: View
+
+
 class Fixed(NamedTuple):
     value: Any
 
 
-Pick = Result | Argument | ArgumentView | Fixed
+Pick = Result | Argument | ArgumentView | ResultView | Fixed
 
 
 class Replay(NamedTuple):
@@ -152,8 +161,20 @@ def _picked(pick: Any, results: Sequence[np.ndarray], leaves: Sequence[Any]) -> 
         return pick.value
     if type(pick) is Argument:
         return leaves[pick.position]
-    array = as_array(leaves[pick.position])
+    array = results[pick.number] if type(pick) is ResultView else as_array(leaves[pick.position])
     return views.view_of(array.transpose(pick.order) if pick.order else array, pick.view)
+
+
+def _has_other_name(leaf: Any, array: np.ndarray, trace: Trace) -> bool:
+    """Whether the function may also get at an argument's memory as a plain array."""
+    reach = trace.lender.reach
+    if reach is None or not trace.runs or isinstance(leaf, (np.generic, *_NUMBER_TYPES)):
+        return False
+    if leaf is not array and issubclass(type(leaf), np.ndarray) and reach.overlaps(leaf) and not reach.overlaps(array):
+        raise blame.unsupported(
+            "a misaligned or byte-swapped argument that the function also reaches by another name", "Pass a copy."
+        )
+    return not reach.is_complete or reach.overlaps(array)
 
 
 def _stand_ins(trace: Trace, call: Call) -> list[Any]:
@@ -168,7 +189,9 @@ def _stand_ins(trace: Trace, call: Call) -> list[Any]:
         storage = Storage(trace, None, order, array)
         storage.argument, storage.writeable = place, _is_writeable(leaf, array)
         trace.arguments.append(storage)
-        trace.value_of(storage)
+        storage.shared = _has_other_name(leaf, array, trace)
+        if not storage.shared:
+            trace.value_of(storage)
         given[place] = Traced(storage, array.dtype, array.shape, None, is_number or isinstance(leaf, np.generic))
         if is_number:
             given[place], trace.has_numbers = Number(leaf, given[place], frozenset([place]), trace), True
@@ -180,6 +203,13 @@ def _replay(trace: Trace, call: Call, result: Any) -> Replay | None:
     structure = trees.flatten(result, leaves)
     if not all(isinstance(leaf, (Proxy, np.ndarray, *_PLAIN_RESULTS)) for leaf in leaves):
         return None
+    distinct = {id(leaf): leaf for leaf in leaves}.values()
+    sharers = Counter(leaf.storage for leaf in distinct if type(leaf) is Traced)
+    plain = [leaf for leaf in distinct if type(leaf) is np.ndarray and leaf.flags.writeable]
+    memory = [storage.array for storage in sharers if storage.known and storage.shared]
+    if any(np.may_share_memory(a, b) for a, b in combinations(plain + memory, 2)):
+        return None
+    wholes: dict[Storage, int] = {}  # results that are returned through several views
     outputs: list[Output] = []
     picks: dict[int, Pick] = {}
     for leaf in leaves:
@@ -189,6 +219,11 @@ def _replay(trace: Trace, call: Call, result: Any) -> Replay | None:
             picks[id(leaf)] = Fixed(leaf.plain() if isinstance(leaf, Proxy) else leaf)
         elif (place := (x := lift(leaf)).storage.argument) is not None and x.storage.trace is trace:
             picks[id(leaf)] = ArgumentView(place, x.storage.order, x.window) if x.window else Argument(place)
+        elif sharers[storage := x.storage] > 1 and not x.is_scalar:
+            if storage not in wholes:
+                wholes[storage] = len(outputs)
+                outputs.append(Output(storage.node or trace.value_of(storage), storage.order))
+            picks[id(leaf)] = ResultView(wholes[storage], storage.order, x.layout)
         else:
             picks[id(leaf)] = Result(len(outputs), x.is_scalar)
             outputs.append(Output(x.node, x.order))
@@ -210,8 +245,9 @@ def _replay(trace: Trace, call: Call, result: Any) -> Replay | None:
 
 def _run_function(function: Callable[..., Any], trace: Trace, call: Call, made: list[Substitute]) -> Any:
     given = iter(_stand_ins(trace, call))
-    arguments = [trees.substitute(argument, given, made) for argument in call.arguments]
-    options = {name: trees.substitute(value, given, made) for name, value in call.options.items()}
+    chosen = trace.lender.reach.changing_containers() if trace.lender.reach and trace.runs else {}
+    arguments = [trees.substitute(argument, given, made, chosen) for argument in call.arguments]
+    options = {name: trees.substitute(value, given, made, chosen) for name, value in call.options.items()}
     try:
         return rebound(function)(*arguments, **options)
     except Exception as error:
@@ -220,15 +256,19 @@ def _run_function(function: Callable[..., Any], trace: Trace, call: Call, made: 
         raise
 
 
-def _exposed_arguments(call: Call) -> list[tuple[np.ndarray, bytes]]:
-    return [(array, sample(array)) for leaf, array in zip(call.leaves, call.arrays, strict=True) if leaf is array]
+def _sampled_arguments(trace: Trace, call: Call) -> list[tuple[np.ndarray, bytes]]:
+    """A last defence, against a name for an argument that only an installed library holds."""
+    pairs = zip(call.leaves, call.arrays, strict=True)
+    return [(x, sample(x)) for leaf, x in pairs if leaf is x and not _has_other_name(leaf, x, trace)]
 
 
 def trace_call(function: Callable[..., Any], trace: Trace, call: Call) -> tuple[Any, Replay | None]:
     """Gives a replay, not yet run, if the trace can serve other calls. Otherwise it runs, and gives the result."""
     made: list[Substitute] = []
     trace.lender.entry = sys._getframe()
-    samples = [] if trace.static else _exposed_arguments(call)
+    if not trace.static:
+        trace.lender.reach = Reach([function, *call.objects], trace.package)
+    samples = [] if trace.static else _sampled_arguments(trace, call)
     size_before = trace.memo.load
     try:
         namespace.enter(trace)

@@ -5,11 +5,11 @@ tracing thread the property gives a function that knows traced arrays. Every oth
 code, get the real function, and the module's dict is never touched.
 """
 
+import operator
 import os
 import sys
-import sysconfig
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from importlib import import_module
 from types import FrameType, ModuleType
@@ -19,9 +19,12 @@ import numpy as np
 
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, dispatch, eagerly, holds_unknown, replace_proxies
 from dotfuse.frontends.numpy.blame import package_of, unsupported
+from dotfuse.frontends.numpy.callsites import callees
 from dotfuse.frontends.numpy.operands import lift
+from dotfuse.frontends.numpy.reach import INSTALLED
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import Trace, active
+from dotfuse.ir.types import ALL
 
 CREATORS = (
     *("zeros", "ones", "empty", "eye", "identity", "tri", "arange", "linspace", "logspace"),
@@ -29,9 +32,17 @@ CREATORS = (
 )
 CONVERTERS = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "full", "take", "repeat")
 # NumPy hands these over for an array, but not for a list of arrays, which is how they are often called.
-_TAKE_LISTS = ("sum", "prod", "mean", "average", "std", "var", "median", "max", "min", "argmax", "argmin", "any", "all")
+_TAKE_LISTS = (
+    "sum", "prod", "mean", "average", "std", "var", "median", "max", "min", "argmax", "argmin", "any", "all", "amax",
+    "amin", "nansum", "nanmean", "nanmax", "nanmin", "ptp", "cumsum", "cumprod", "diff", "sort", "argsort", "clip",
+    "round", "dot", "inner", "outer", "cross", "where", "diag", "reshape", "ravel", "transpose", "squeeze", "tile",
+    "cov", "corrcoef", "quantile", "percentile",
+)  # fmt: skip
+# Code compares these by identity and uses them as types, so they have stand-ins only where they are being called.
+_UFUNCS = tuple(name for name, value in vars(np).items() if type(value) is np.ufunc)
+_SCALAR_TYPES = tuple(name for name, value in vars(np).items() if any(value is dtype.type for dtype in ALL))
+_UFUNC_METHODS = ("reduce", "accumulate", "outer")
 _FILLS = {"zeros": 0, "empty": 0, "ones": 1}
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 # Code that uses one of these names is likely to hand its arrays to something that needs real memory.
 _NEEDS_MEMORY = frozenset(
     {"shuffle", "random", "standard_normal", "memoryview", "readinto", "ctypes", "nditer", "frombuffer", "from_numpy"}
@@ -41,19 +52,39 @@ _NEEDS_MEMORY = frozenset(
 def _is_users(frame: FrameType, trace: Trace) -> bool:
     """Whether arrays made in this frame should accept traced values. A plain one is right too, only slower."""
     code = frame.f_code
-    is_own = package_of(frame) == trace.package or not code.co_filename.startswith(_INSTALLED)
+    is_own = package_of(frame) == trace.package or not code.co_filename.startswith(INSTALLED)
     return is_own and _NEEDS_MEMORY.isdisjoint(code.co_names)
 
 
 def _stacking(name: str, function: Callable[..., Any], for_user: bool) -> Callable[..., Any]:
-    def call(a: Any, *arguments: Any, **options: Any) -> Any:
-        return function(lift(a) if type(a) in (list, tuple) and holds_unknown(a) else a, *arguments, **options)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return function(
+            *[lift(x) if type(x) in (list, tuple) and holds_unknown(x) else x for x in arguments], **options
+        )
 
     return call
 
 
+def _converting(name: str, kind: Any, for_user: bool) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        if len(arguments) != 1 or not (
+            holds_unknown(arguments) or (issubclass(kind, np.floating) and _has_live_float(arguments))
+        ):
+            return kind(*arguments)
+        converted = dispatch(np.asarray, (*arguments, kind), {}, force=True)
+        return converted if converted.shape else converted[()]
+
+    return call
+
+
+def _has_live_float(arguments: Sequence[Any]) -> bool:
+    return any(type(x) is Number and type(x.value) is float and x.is_live for x in arguments)
+
+
 def _as_size(thing: Any) -> Any:
-    return thing.dtype.type(thing.item()) if type(thing) is Traced and thing.is_unknown() and not thing.shape else thing
+    if type(thing) is not Traced or not thing.is_unknown() or thing.shape:
+        return thing
+    return thing.dtype.type(operator.index(thing) if thing.dtype.kind in "iu" else thing.item())
 
 
 def _tracing(name: str, function: Callable[..., Any], for_user: bool) -> Callable[..., Any]:
@@ -66,7 +97,7 @@ def _tracing(name: str, function: Callable[..., Any], for_user: bool) -> Callabl
                 raise unsupported(f"numpy.{name} of a traced array")
         if not for_user:
             return function(*arguments, **options)
-        if name in CONVERTERS and any(type(x) is Number and type(x.value) is float and x.is_live for x in arguments):
+        if name in CONVERTERS and _has_live_float(arguments):
             return dispatch(function, arguments, options, force=True)
         made = eagerly(vars(np)[name.replace("empty", "zeros")], arguments, options)
         if type(made) is not np.ndarray and (kind := name.removesuffix("_like")) in _FILLS and hasattr(made, "storage"):
@@ -105,7 +136,8 @@ class _StandIn(partial):
         return hash(self.real)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.real, name)
+        found = getattr(self.real, name)
+        return _stacking(name, found, True) if name in _UFUNC_METHODS else found
 
 
 @lru_cache(maxsize=256)
@@ -117,8 +149,10 @@ def _stand_in(make: Callable[[str, Any, bool], Any], name: str, real: Any, for_u
     return made
 
 
-def _property(name: str, make: Callable[[str, Any, bool], Any]) -> property:
-    names = vars(np)
+def _property(name: str, make: Callable[[str, Any, bool], Any], owner: ModuleType = np) -> property:
+    names = vars(owner)
+    only_called = name in _UFUNCS or name in _SCALAR_TYPES
+    called_as = (name, *_UFUNC_METHODS) if name in _UFUNCS else (name,)
 
     def get(module: ModuleType) -> Any:
         trace = active.trace
@@ -126,6 +160,9 @@ def _property(name: str, make: Callable[[str, Any, bool], Any]) -> property:
             return names[name]
         if caller.f_code.co_name == "<module>":  # a module that is being imported would keep what it is given
             return names[name]
+        if only_called:
+            is_called = callees(caller.f_code).get(caller.f_lasti) in called_as
+            return _stand_in(make, name, names[name], True) if is_called else names[name]
         return _stand_in(make, name, names[name], _is_users(caller, trace))
 
     return property(get, lambda module, value: names.__setitem__(name, value), lambda module: names.__delitem__(name))
@@ -140,9 +177,21 @@ class _NumPy(ModuleType):
         return import_module, ("numpy",)
 
 
+class _Linalg(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"module 'numpy.linalg' has no attribute {name!r}")
+
+    def __reduce__(self) -> Any:
+        return import_module, ("numpy.linalg",)
+
+
+for _name in ("norm", "solve", "det", "inv"):
+    setattr(_Linalg, _name, _property(_name, _stacking, np.linalg))
+
 _MAKERS: dict[str, Callable[[str, Any, bool], Any]] = {
     **dict.fromkeys(CREATORS + CONVERTERS, _tracing),
-    **dict.fromkeys(_TAKE_LISTS, _stacking),
+    **dict.fromkeys(_TAKE_LISTS + _UFUNCS, _stacking),
+    **dict.fromkeys(_SCALAR_TYPES, _converting),
     **dict.fromkeys(("r_", "c_"), _Joiner),
 }
 for _name, _make in _MAKERS.items():
@@ -151,7 +200,8 @@ for _name, _make in _MAKERS.items():
 
 def stand_in_for(name: str, value: Any) -> Any:
     """What the user's code should get for a global, which may be one of these functions imported by name."""
-    return _stand_in(_MAKERS[name], name, value, True) if name in _MAKERS and value is vars(np)[name] else value
+    is_replaced = name in _MAKERS and value is vars(np)[name] and not isinstance(value, type | np.ufunc)
+    return _stand_in(_MAKERS[name], name, value, True) if is_replaced else value
 
 
 class _Tracers:
@@ -164,6 +214,7 @@ class _Tracers:
         with self.lock:
             self.count += change
             np.__class__ = _NumPy if self.count else ModuleType
+            np.linalg.__class__ = _Linalg if self.count else ModuleType
 
     def after_fork(self) -> None:
         self.lock, self.count = threading.Lock(), 0

@@ -96,7 +96,7 @@ class Trace:
 
     def __init__(self, memo: Memo, literals: Literals, *, static: bool, runs: bool) -> None:
         self.memo, self.built, self.literals, self.static = memo, memo.built, literals, static
-        self.lender = Lender(allowed=not static)
+        self.lender = Lender()
         self.package = ""  # where the function comes from
         self.runs = runs  # False when only compiling
         self.arguments: list[Storage] = []
@@ -142,6 +142,8 @@ class Trace:
         if storage.trace is not self:
             raise leaked()
         if storage.argument is not None:
+            if storage.shared:  # it can change through its other name, so each use takes it as it is then
+                return self.capture(storage.array)
             self.places[storage] = len(self.inputs)
         storage.node = node = self._input(storage.array)
         return node
@@ -284,7 +286,7 @@ class Trace:
         for storage in self.live_storages():
             if storage.node is None:
                 storage.known = storage.shared = True
-        self.arguments, self.lender.entry = [], None
+        self.arguments, self.lender = [], Lender()
         self._begin_segment()
 
 

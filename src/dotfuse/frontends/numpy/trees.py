@@ -91,14 +91,18 @@ def contents_of(container: Any) -> list[Any]:
     return [*container, *container.values()] if type(container) in MAPPINGS else list(container)
 
 
-def substitute(thing: Any, leaves: Iterator[Any], made: list[Substitute]) -> Any:
-    """`thing` with other leaves. A container whose leaves stay the same is not copied."""
+def substitute(thing: Any, leaves: Iterator[Any], made: list[Substitute], chosen: dict[int, Any]) -> Any:
+    """`thing` with other leaves. A container whose leaves stay the same is not copied.
+
+    `chosen` has what to give for a list or a dict, by its identity, so that one with two names stays one object.
+    """
     kind = type(thing)
     if kind is np.ndarray or not is_container(kind):
         return next(leaves)
-    items = [substitute(item, leaves, made) for item in items_of(thing)]
+    items = [substitute(item, leaves, made, chosen) for item in items_of(thing)]
     same = all(new is old for new, old in zip(items, items_of(thing), strict=True))
     given = thing if same else assemble(kind, thing, items)
     if not isinstance(thing, tuple):
+        given = chosen.setdefault(id(thing), given)
         made.append(Substitute(thing, given, contents_of(given)))
     return given

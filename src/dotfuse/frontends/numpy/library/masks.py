@@ -106,7 +106,10 @@ class Nonzero(Proxy):
 
 
 def _sized_by_values(what: str, source: Source | None) -> Exception:
-    hint = "Keep the shape with np.where(mask, x, 0), reduce the selection, or assign it through the same mask."
+    hint = (
+        "Keep the shape with np.where(mask, x, 0), count with mask.sum(), reduce the selection, "
+        "or assign it through the same mask."
+    )
     return blame.TracingError(
         f"{what} depends on values, which are not known while the function is traced", source, hint
     )
