@@ -11,6 +11,8 @@ from dotfuse.ir.types import S32, S64
 
 # Past this many vector loads for one vector of lanes, a gather is quicker.
 _MAX_WINDOWS = 8
+# The masks of those loads count in 32 bits.
+_MAX_REACH = 1 << 30
 
 
 class Spread(NamedTuple):
@@ -69,6 +71,8 @@ def load_lanes(b: Builder, at: Pointer, strides: Sequence[Index], spread: Spread
 def _load_and_shuffle(b: Builder, at: Pointer, pattern: list[int], end: Index | None, fixed: bool) -> Value | None:
     """Cover the pattern with vector loads that stay between its ends, and below `end`, and pick lanes from them."""
     low, high = min(pattern), max(pattern) + 1
+    if high - low > _MAX_REACH:
+        return None
     chunk = min(b.target.lanes(at.dtype), b.target.lanes(S32))
     width = max(chunk, 2)
     while width > high - low and not b.target.has_masks:

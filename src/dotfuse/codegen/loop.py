@@ -89,9 +89,11 @@ class _LoopKernel:
         """Finish the start of a row, as far as its result's next cache line, and give the index there."""
         b, (axis, _, width, _) = self.b, self.spec.lanes
         at = self.nest.views[self.spec.body.stores[0].access].at({**outer, axis: bounds[0]})
-        aligned = b.smaller(bounds[0] + (-b.address(at) & LINE - 1) // at.dtype.itemsize, bounds[1])
+        gap, size = -b.address(at) & LINE - 1, at.dtype.itemsize
+        # Complex numbers, and values that are written into an array of a narrower type, may never start a line.
+        aligned = b.select((gap & size - 1).eq(0), b.smaller(bounds[0] + gap // size, bounds[1]), bounds[1])
         with b.when(b.index(aligned) > bounds[0]), b.loop(bounds[0], aligned, width) as index:
-            self.nest.finish({**outer, axis: index}, Spread((axis,), (width,), aligned - index))
+            self.nest.finish({**outer, axis: index}, Spread((axis,), (width,), b.smaller(aligned - index, width)))
         return aligned
 
     # Folds

@@ -58,7 +58,7 @@ def _is_copy(item: Item, old: Buffer, new: Buffer) -> bool:
 
 def _reads_in_step(item: Item, old: Buffer, new: Buffer) -> bool:
     """Whether each element of `old` is read only where, and just before, the same element of `new` is written."""
-    if not isinstance(item, Nest) or any(store.shift is not None for store in item.stores):
+    if not isinstance(item, Nest) or item.serial or any(store.shift is not None for store in item.stores):
         return False
     places = {
         (access.dtype.itemsize, access.offset, access.strides)
