@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dotfuse.ir.build import identity, monoid_of
+from dotfuse.ir.build import MONOIDS, identity
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Layout, dense_strides
 from dotfuse.ir.types import S64, ArrayType, DType, Shape
@@ -140,16 +140,17 @@ class Inliner:
             self.summed = []
             return None
         inputs = tuple(self.value(array, inner) for array in arrays)
-        firsts = tuple(self.value(initial, (0, ())) for initial in initials)
+        firsts = [self.value(initial, (0, ())) for initial in initials]
         totals = [self.term(Term("total", type.dtype, (), i)) for i, type in enumerate(node.types)]
-        monoid = monoid_of(combiner)
-        ordered = node.attrs["ordered"] or not (monoid or _picks_a_winner(combiner))
-        if monoid and not ordered:
+        monoids = _monoids(combiner)
+        ordered = node.attrs["ordered"] or not (monoids or _picks_a_winner(combiner))
+        for i, monoid in enumerate([] if ordered else monoids):
             # Each lane starts from the identity, so any other initial value joins at the end.
-            neutral = self.term(constant_term(np.asarray(identity(monoid, node.dtype))))
-            if firsts[0] != neutral:
-                firsts, totals = (neutral,), [self.term(Term(monoid, node.dtype, (firsts[0], totals[0])))]
-        self.fold = Reduction(inputs, firsts, formula_of(combiner), ordered)
+            dtype = node.types[i].dtype
+            neutral = self.term(constant_term(np.asarray(identity(monoid, dtype))))
+            if firsts[i] != neutral:
+                firsts[i], totals[i] = neutral, self.term(Term(monoid, dtype, (firsts[i], totals[i])))
+        self.fold = Reduction(inputs, tuple(firsts), formula_of(combiner), ordered)
         return totals
 
     def apply(self, formula: Formula, arguments: Sequence[int]) -> list[int]:
@@ -212,6 +213,14 @@ def _opcodes(nodes: Sequence[Node]) -> tuple[str, ...]:
         if node.origin == node.op or (node.op not in VIEWS and node.op != "convert" and node.origin not in names[-1:]):
             names.append(node.origin)
     return tuple(names)
+
+
+def _monoids(combiner: Graph) -> list[str]:
+    """The op of each result, if all are plain reductions that do not read each other."""
+    roots = combiner.outputs
+    pairs = (combiner.parameters[i :: len(roots)] for i in range(len(roots)))
+    plain = all(root.op in MONOIDS and set(root.operands) == set(pair) for root, pair in zip(roots, pairs, strict=True))
+    return [root.op for root in roots] if plain else []
 
 
 def _picks_a_winner(combiner: Graph) -> bool:

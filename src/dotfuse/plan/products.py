@@ -41,6 +41,7 @@ NARROW = 8  # a product with no more columns than this, and a short sum, is elem
 SPLIT_RUN = 2048  # the fewest terms in one part of a long sum
 SPLIT_PARTS = 48  # beyond this many, parts grow longer first
 SPLIT_RESULTS = 8192  # more results than this keep the threads busy with no split
+LONGEST_RUN = 1 << 16  # a sum twice as long is cut whatever its shape, or rounding would swallow its later terms
 
 
 class _Option(NamedTuple):
@@ -75,14 +76,24 @@ def prepare_product(nest: Nest, machine: Machine, specialise: bool) -> Sequence[
     nest = replace(nest, info=replace(nest.info, factors=best.tiling.factor))
     before, nest = _with_plain_rows(nest)
     if symmetric:
-        return [*before, nest, _mirror(nest)]
+        return [*before, *_in_short_runs(nest), _mirror(nest)]
     depth, results = nest.extent(SUMMED), nest.extent(FREE + ROW + COLUMN)
     few_results = results <= min(max(SPLIT_RESULTS, depth), 8 * SPLIT_RESULTS)
     if depth >= 2 * SPLIT_RUN and few_results and best.tiling.packing is not Packing.AHEAD:
         parts = min(depth // SPLIT_RUN, max(SPLIT_PARTS, depth // (8 * SPLIT_RUN)), 64 * SPLIT_RESULTS // results)
-        folds, merge = split_sum(nest, parts)
-        return [*before, *folds, *split_long_sums(merge)]
-    return [*before, nest]
+        return [*before, *_in_parts(nest, max(parts, depth // LONGEST_RUN))]
+    return [*before, *_in_short_runs(nest)]
+
+
+def _in_short_runs(nest: Nest) -> list[Nest]:
+    parts = nest.extent(SUMMED) // LONGEST_RUN
+    return _in_parts(nest.merged(), parts) if parts > 1 else [nest]
+
+
+def _in_parts(nest: Nest, parts: int) -> list[Nest]:
+    """Only the outermost summed axis is cut, so a part may still be too long."""
+    folds, merge = split_sum(nest, parts)
+    return [*(run for fold in folds for run in _in_short_runs(fold)), *split_long_sums(merge)]
 
 
 def _is_square(nest: Nest, option: _Option) -> bool:
