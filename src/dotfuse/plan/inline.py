@@ -188,7 +188,7 @@ class Inliner:
             strides = dict(unsplit(steps))
             accesses.append(Access(buffer, dtype, offset, tuple([strides.get(counter, 0) for counter in counters])))
         nodes = [node for node in dict.fromkeys(node for node, _ in self.values) if node not in self.stored]
-        nodes = [node for node in nodes if node.op != "constant"]
+        nodes = [node for node in nodes if not _is_plain_number(node)]
         sizes, roles = tuple(counter.size for counter in counters), FREE * len(free) + SUMMED * len(summed)
         info = KernelInfo(
             kind="contraction" if isinstance(self.fold, Product) else "loop",
@@ -204,6 +204,11 @@ class Inliner:
     def credit(self, node: Node) -> None:
         """List among the kernel's ops one that has no term of its own."""
         self.values[node, self.here] = -1
+
+
+def _is_plain_number(node: Node) -> bool:
+    """Users write `2 * x`, and do not think of the 2 or of its broadcast as ops."""
+    return node.op == "constant" or (node.op == "broadcast" and node.operands[0].size == 1)
 
 
 def _opcodes(nodes: Sequence[Node]) -> tuple[str, ...]:
