@@ -143,3 +143,10 @@ def test_a_pickle_compiles_again_where_it_lands(monkeypatch):
     printed = subprocess.run([sys.executable, "-c", script], input=payload, capture_output=True, check=True).stdout
     assert printed.startswith(b"132.0 ")
     assert b"for baseline" in printed
+
+
+def test_keywords_are_refused_at_each_level():
+    executable = dotfuse.compile(SCALE)
+    for call in (executable, executable.compiled.routine.call, executable.compiled.routine.call_addresses):
+        with pytest.raises(DTypeError, match="by position, got encoded"):
+            call(X, encoded=1)

@@ -227,3 +227,11 @@ def test_kernels_run_on_pytorchs_threads_and_not_on_ours(count):
         assert dotfuse.get_num_threads() == 2
     finally:
         torch.set_num_threads(before[0]), dotfuse.set_num_threads(before[1])
+
+
+def test_a_lazily_negated_tensor_is_never_read_with_the_wrong_sign():
+    x = torch.tensor([1 + 2j, 3 - 4j]).conj().imag
+    for call in (lambda: dotfuse.add(x, 0), lambda: dotfuse.add(1, 1, out=x), lambda: dotfuse.constant(x)):
+        with pytest.raises(dotfuse.DotfuseError, match="resolve_neg"):
+            call()
+    assert dotfuse.add(x.resolve_neg(), 0).tolist() == [-2, 4]

@@ -88,3 +88,9 @@ def monoid_of(graph: Graph) -> str | None:
 def reduce_with(name: str, x: Node, dims: Sequence[int]) -> Node:
     """Reduce with one of `MONOIDS`."""
     return ops.reduce(x, ops.constant(value=identity(name, x.dtype)), dims=dims, combiner=combiner(name, x.dtype))
+
+
+def reduce_window_with(name: str, x: Node, window: Sequence[ops.WindowDim]) -> Node:
+    """Reduce each window with one of `MONOIDS`."""
+    start = ops.constant(value=identity(name, x.dtype))
+    return ops.reduce_window(x, start, window=window, combiner=combiner(name, x.dtype))

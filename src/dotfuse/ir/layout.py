@@ -17,6 +17,16 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
     return tuple(strides)
 
 
+def interleaves(sizes: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether some dim steps inside the extent of a dim with a smaller stride, so that elements might overlap."""
+    reach = 1
+    for stride, size in sorted((abs(stride), size) for size, stride in zip(sizes, strides, strict=True) if size > 1):
+        if stride < reach:
+            return True
+        reach += stride * (size - 1)
+    return False
+
+
 class Layout(NamedTuple):
     shape: Shape
     strides: Strides

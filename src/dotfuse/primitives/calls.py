@@ -9,11 +9,11 @@ import numpy as np
 
 from dotfuse.compiler import compile_graph
 from dotfuse.ir.graph import Graph, Node
-from dotfuse.ir.layout import Strides, dense_strides
+from dotfuse.ir.layout import Strides, dense_strides, interleaves
 from dotfuse.ir.types import Shape
 from dotfuse.plan.options import Options
 from dotfuse.primitives.binding import Binding
-from dotfuse.primitives.descriptor import interleaves, order_by_stride
+from dotfuse.primitives.descriptor import order_by_stride
 from dotfuse.primitives.labels import Tensor
 from dotfuse.primitives.operands import (
     check_writeable,

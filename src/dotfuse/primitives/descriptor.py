@@ -125,16 +125,6 @@ def order_by_stride(sizes: Sequence[int], strides: Sequence[int]) -> tuple[int, 
     return tuple(sorted(range(len(sizes)), key=lambda dim: (-abs(strides[dim]), -sizes[dim])))
 
 
-def interleaves(sizes: Sequence[int], strides: Sequence[int]) -> bool:
-    """Whether some dim steps inside the extent of a dim with a smaller stride."""
-    reach = 1
-    for stride, size in sorted((abs(stride), size) for size, stride in zip(sizes, strides, strict=True) if size > 1):
-        if stride < reach:
-            return True
-        reach += stride * (size - 1)
-    return False
-
-
 def _counts(role: str, values: Any) -> tuple[int, ...]:
     try:
         counts = tuple(map(operator.index, values))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dotfuse.errors import DTypeError
-from dotfuse.ir.layout import Strides, dense_strides
+from dotfuse.ir.layout import Layout, Strides, dense_strides
 from dotfuse.ir.types import NAMES
 
 
@@ -44,6 +44,15 @@ def has_strides(array: np.ndarray, strides: Strides) -> bool:
     return array.size == 0 or all(size == 1 or own == stride * array.itemsize for size, own, stride in steps)
 
 
+def copy_with_strides(array: np.ndarray, strides: Strides) -> np.ndarray:
+    """A copy with these strides, in elements, which may be negative or zero."""
+    start, stop = (place * array.itemsize for place in Layout(array.shape, strides).span())
+    steps = [stride * array.itemsize for stride in strides]
+    copy = np.ndarray(array.shape, array.dtype, np.empty(stop - start, np.uint8), -start, steps)
+    copy[...] = array
+    return copy
+
+
 def address_of(array: np.ndarray) -> int:
     return array.ctypes.data
 
@@ -63,6 +72,8 @@ def _plain(thing: Any) -> np.ndarray:
 
 
 def _from_dlpack(thing: Any) -> np.ndarray:
+    if hasattr(thing, "is_neg") and thing.is_neg():  # PyTorch exports such a view with no word of its sign
+        raise DTypeError("a lazily negated tensor does not hold its values", hint="Pass tensor.resolve_neg().")
     try:
         return np.from_dlpack(thing)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from dotfuse.errors import ArgumentError, DTypeError, ShapeError
+from dotfuse.ir.layout import interleaves
 from dotfuse.ir.once import made_once
 from dotfuse.ir.types import ArrayType
 from dotfuse.plan.program import Array, Program
-from dotfuse.runtime.arrays import address_of, as_array, has_strides
+from dotfuse.runtime.arrays import address_of, as_array, copy_with_strides, has_strides
 from dotfuse.runtime.core import core
 from dotfuse.runtime.encoding import Encoded, encode
-from dotfuse.runtime.guards import EntryWriter, byte_span
+from dotfuse.runtime.guards import EntryWriter
 from dotfuse.runtime.log import verbosity
 from dotfuse.runtime.openmp import share_openmp_team
 from dotfuse.runtime.threads import get_num_threads
@@ -73,7 +74,13 @@ def run_once(program: Program, target: Target) -> tuple[np.ndarray, ...]:
 def _native_call(encoded: Encoded, guard: Callable[[EntryWriter], None], on_miss: Call) -> Call:
     writer = EntryWriter(encoded, len(encoded.program.arguments))
     guard(writer)
-    return core().dispatcher([(writer.entry(),)], partial(on_miss, encoded))
+    return core().dispatcher([(writer.entry(),)], partial(_missed, on_miss, encoded))
+
+
+def _missed(on_miss: Call, encoded: Encoded, /, *arguments: Any, **keywords: Any) -> tuple[np.ndarray, ...]:
+    if keywords:
+        raise DTypeError(f"a routine takes its arguments by position, got {', '.join(keywords)}")
+    return on_miss(encoded, *arguments)
 
 
 def _checked_call(encoded: Encoded) -> Call:
@@ -99,7 +106,7 @@ def _convert_and_call(encoded: Encoded, *arguments: Any) -> tuple[np.ndarray, ..
             if number != target and np.may_share_memory(array, arrays[target]):
                 if number in program.written:
                     raise ArgumentError(f"arguments {number} and {target} are both written to, and they overlap")
-                arrays[number] = _copy_with_strides(array, program.arguments[number])
+                arrays[number] = _faithful_copy(array, program.arguments[number])
     return unchecked_call(encoded)(*map(address_of, arrays))
 
 
@@ -110,7 +117,7 @@ def _conformed(program: Program, number: int, argument: Any) -> np.ndarray:
         raise error(f"argument {number} must be {wanted.type}, but it is {found}")
     fits = has_strides(array, wanted.strides)
     if number not in program.written:
-        return array if fits else _copy_with_strides(array, wanted)
+        return array if fits else _faithful_copy(array, wanted)
     if not array.flags.writeable:
         raise ArgumentError(f"argument {number} is written to, but it is read-only")
     if not (fits and isinstance(argument, np.ndarray) and address_of(array) == address_of(argument)):
@@ -118,23 +125,10 @@ def _conformed(program: Program, number: int, argument: Any) -> np.ndarray:
     return array
 
 
-def _copy_with_strides(array: np.ndarray, wanted: Array) -> np.ndarray:
-    start, stop = byte_span(wanted)
-    strides = [stride * array.itemsize for stride in wanted.strides]
-    copy = np.ndarray(array.shape, array.dtype, np.empty(stop - start, np.uint8), -start, strides)
-    copy[...] = array
-    if _may_repeat(wanted) and copy.tobytes() != array.tobytes():
+def _faithful_copy(array: np.ndarray, wanted: Array) -> np.ndarray:
+    copy = copy_with_strides(array, wanted.strides)
+    if interleaves(array.shape, wanted.strides) and copy.tobytes() != array.tobytes():
         raise ArgumentError(
             f"this was compiled for a {wanted.type} that repeats elements, with strides {wanted.strides}"
         )
     return copy
-
-
-def _may_repeat(array: Array) -> bool:
-    """Whether two elements might lie at one address."""
-    reach = 0
-    for stride, size in sorted(zip(map(abs, array.strides), array.type.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return True
-        reach += stride * (size - 1)
-    return False

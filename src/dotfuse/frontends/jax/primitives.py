@@ -57,10 +57,7 @@ def _reduce(opcode: str, out: ArrayType, x: Node, *, axes: Sequence[int], **_: A
 
 
 def _pooled(opcode: str, x: Node, window: Sequence[WindowDim]) -> Node | None:
-    if x.dtype in COMPLEX and opcode.endswith("imum"):
-        return None
-    initial = ops.constant(value=build.identity(opcode, x.dtype))
-    return ops.reduce_window(x, initial, window=window, combiner=build.combiner(opcode, x.dtype))
+    return None if x.dtype in COMPLEX and opcode.endswith("imum") else build.reduce_window_with(opcode, x, window)
 
 
 def _window(sizes: Sequence[int], strides: Any, padding: Any, *dilations: Any) -> list[WindowDim]:

@@ -4,16 +4,12 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dotfuse.compiler import Compiled
 from dotfuse.errors import DTypeError
 from dotfuse.frontends.reports.outline import Kernel, kernels_of
 from dotfuse.frontends.reports.samples import random_arrays
-from dotfuse.ir.layout import Layout
 from dotfuse.ir.types import F32, ArrayType, real_part
-from dotfuse.plan.program import Array
-from dotfuse.runtime.arrays import as_array
+from dotfuse.runtime.arrays import as_array, copy_with_strides
 from dotfuse.runtime.limits import Limits, measure_limits
 from dotfuse.targets.host import Machine
 
@@ -47,7 +43,7 @@ def measure(compiled: Compiled, arrays: Sequence[Any]) -> Profile:
     takes, given = [argument.type for argument in wanted], [ArrayType(array.dtype, array.shape) for array in arrays]
     if takes != given:
         raise DTypeError(f"the program takes ({', '.join(map(str, takes))}), got ({', '.join(map(str, given))})")
-    arguments = list(map(_laid_out, arrays, wanted))
+    arguments = [copy_with_strides(array, argument.strides) for array, argument in zip(arrays, wanted, strict=True)]
     deadline = time.perf_counter() + _ENOUGH_SECONDS
     runs: list[list[float]] = []
     while len(runs) < 2 or (len(runs) < _MOST_RUNS and time.perf_counter() < deadline):
@@ -56,15 +52,6 @@ def measure(compiled: Compiled, arrays: Sequence[Any]) -> Profile:
     least = map(min, zip(*runs, strict=True))
     timings = [_timing(*pair, limits, compiled.machine) for pair in zip(kernels_of(compiled), least, strict=True)]
     return Profile(tuple(timings), limits)
-
-
-def _laid_out(array: np.ndarray, argument: Array) -> np.ndarray:
-    low, high = Layout(array.shape, argument.strides).span()
-    memory = np.zeros(max(high - low, 1) * array.itemsize, np.uint8)
-    strides = [stride * array.itemsize for stride in argument.strides]
-    view = np.ndarray(array.shape, array.dtype, memory, -low * array.itemsize, strides)
-    view[...] = array
-    return view
 
 
 def arithmetic_limit(kernel: Kernel, limits: Limits) -> float:

@@ -34,11 +34,6 @@ def _window(x: Node, spacing: list[Spacing], ceil_mode: bool) -> list[ops.Window
     return _whole_window(x, window)
 
 
-def _pooled(name: str, x: Node, window: list[ops.WindowDim]) -> Node:
-    start = ops.constant(value=build.identity(name, x.dtype))
-    return ops.reduce_window(x, start, window=window, combiner=build.combiner(name, x.dtype))
-
-
 def _max_pool(
     rank: int,
     context: Context,
@@ -52,7 +47,7 @@ def _max_pool(
     window = _window(x, spacings(per_dim(taps, rank), stride or taps, padding, dilation), ceil_mode)
     operands, combiner = extreme_reduction("maximum", x, build.broadcast_to(flat_positions(x.shape[-rank:]), x.shape))
     return [
-        _pooled("maximum", x, window),
+        build.reduce_window_with("maximum", x, window),
         ops.results(ops.reduce_window(*operands, window=window, combiner=combiner))[1],
     ]
 
@@ -91,7 +86,7 @@ def _average_pool(
     override: int | None = None,
 ) -> Node:
     x, spacing = context.wide(x), spacings(per_dim(taps, rank), stride or taps, padding, 1)
-    sums = _pooled("add", x, _window(x, spacing, ceil_mode))
+    sums = build.reduce_window_with("add", x, _window(x, spacing, ceil_mode))
     return div(sums, _divisor(x, spacing, ceil_mode, count_padding, override))
 
 
@@ -101,7 +96,7 @@ def _average_pool_backward(
     spacing = spacings(per_dim(taps, rank), stride or taps, padding, 1)
     shares = div(context.wide(grad), _divisor(context.wide(x), spacing, *averaging))
     window = list(map(Spacing.backwards, spacing, grad.shape[-rank:], x.shape[-rank:]))
-    return _pooled("add", shares, _whole_window(x, window))
+    return build.reduce_window_with("add", shares, _whole_window(x, window))
 
 
 for _rank in (2, 3):

@@ -57,10 +57,9 @@ def _running(name: str, context: Context, x: Node, dim: int, **dtype: Any) -> No
     x = _summand(context, x)
     if not x.rank:
         return x
-    start = ops.constant(value=build.identity(name, x.dtype))
     window = [ops.WindowDim(1)] * x.rank
     window[dim] = ops.WindowDim(x.shape[dim], low=x.shape[dim] - 1)
-    return ops.reduce_window(x, start, window=window, combiner=build.combiner(name, x.dtype)) if x.size else x
+    return build.reduce_window_with(name, x, window) if x.size else x
 
 
 @rule("mean")
