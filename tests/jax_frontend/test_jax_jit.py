@@ -168,6 +168,58 @@ def test_methods_and_pickling():
     assert pickle.loads(pickle.dumps(jit(abs)))(-2) == 2
 
 
+def scaled_sum(x, scale, *, y):
+    return {"sum": x * scale + y}
+
+
+def test_lowering_ahead_of_time_compiles_with_dotfuse():
+    x = normal(2, 3)
+    lowered = jit(scaled_sum, static_argnums=1).lower(jax.ShapeDtypeStruct(x.shape, x.dtype), 2, y=1.0)
+    assert "stablehlo.multiply" in lowered.as_text()
+    executable = lowered.compile()
+    assert [kernel.kind for kernel in executable.kernels] == ["loop"]
+    for y in (1.0, np.float32(3), jnp.float32(5)):
+        np.testing.assert_array_equal(executable(x, y=y)["sum"], x * 2 + y)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_an_executable_pickles_and_takes_only_what_it_was_compiled_for(by_name):
+    def call(function, x, scale):
+        return function(x, scale=scale, y=1.0) if by_name else function(x, scale, y=1.0)
+
+    x = normal(2, 3)
+    executable = pickle.loads(pickle.dumps(call(jit(scaled_sum, static_argnums=1).compile, x, 2)))
+    np.testing.assert_array_equal(call(executable, x, 2)["sum"], x * 2 + 1)
+    for bad, message in [
+        (lambda: call(executable, x, 3), "static.*2.*3"),
+        (lambda: call(executable, x.T, 2), r"\[2,3\].*\[3,2\]"),
+        (lambda: call(executable, [x], 2), "compiled for the arguments"),
+        (lambda: jax.vmap(lambda x: call(executable, x, 2))(x[None]), "under grad, vmap"),
+    ]:
+        with pytest.raises(dotfuse.DotfuseError, match=message):
+            bad()
+
+
+@pytest.mark.parametrize(("setting", "x"), [(jax.debug_nans, -1.0), (jax.debug_infs, 0.0)])
+def test_debugging_settings_are_honoured(setting, x):
+    log = jit(lambda x: jnp.log(x))
+    assert not np.isfinite(log(x))
+    with setting(True), pytest.raises(FloatingPointError):
+        log(x)
+
+
+def test_bad_options_and_arguments_name_the_cause():
+    for bad, message in [
+        (lambda: jit(scaled_sum, static_argnums=7), "static_argnums"),
+        (lambda: jit(scaled_sum, nonsense=1), "nonsense"),
+        (lambda: jit(abs)(np.ma.masked_less(np.arange(3), 1)), "masked"),
+        (lambda: jit(abs)(np.array(["a"])), "U1"),
+        (lambda: jit(abs)(jax.ShapeDtypeStruct((2,), np.float32)), "no values"),
+    ]:
+        with pytest.raises(dotfuse.DotfuseError, match=message):
+            bad()
+
+
 def test_unsupported_types_are_refused_by_name():
     with pytest.raises(dotfuse.DotfuseError, match="int4"):
         jit(lambda x: x.astype(jnp.int4))(1)

@@ -10,17 +10,22 @@ from jax._src import config, core, source_info_util
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
+from jax._src.sharding_impls import SingleDeviceSharding
 from jax.extend.random import threefry2x32_p
 
 from dotfuse.errors import Source
 from dotfuse.ir.types import NARROW_FLOATS
 
-__all__ = ["ArrayImpl", "batched_device_put", "is_untraced", "jit_is_disabled", "trace_context"]
+__all__ = ["ArrayImpl", "SingleDeviceSharding", "batched_device_put", "is_untraced", "trace_context"]
 
 batched_device_put = xla_client.batched_device_put
 is_untraced = core.trace_state_clean
-jit_is_disabled = config.disable_jit
 trace_context = config.trace_context  # every setting that a trace depends on
+
+
+def is_debugging() -> bool:
+    """Whether a setting is on that only JAX's own calls honour."""
+    return config.disable_jit.value or config.debug_nans.value or config.debug_infs.value
 
 
 def source_of(equation: Any) -> Source | None:

@@ -9,14 +9,15 @@ from types import MethodType
 from typing import Any
 
 import jax
+import numpy as np
 
 from dotfuse.compiler import compile_graph
-from dotfuse.errors import ArgumentError, DTypeError
+from dotfuse.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from dotfuse.frontends.executable import Executable
 from dotfuse.frontends.jax import internals
-from dotfuse.frontends.jax.internals import ArrayImpl, is_untraced, jit_is_disabled, trace_context
+from dotfuse.frontends.jax.internals import ArrayImpl, is_debugging, is_untraced, trace_context
 from dotfuse.frontends.jax.translate import translate
-from dotfuse.frontends.jax.values import to_numpy, wrapper
+from dotfuse.frontends.jax.values import placeholder, to_numpy, wrapper
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.plan.options import Options
 from dotfuse.runtime.threads import get_num_threads
@@ -56,6 +57,20 @@ class _Program:
                 leaves[number].delete()
         return self.unflatten(list(map(call, self.wrappers, results)))
 
+    def call_checked(self, arguments: Any, tree: Any) -> Any:
+        """Run on `arguments`, which must have the structure `tree` and the types that this was compiled for."""
+        if not is_untraced():
+            hint = "Call the jitted function itself."
+            raise UnsupportedError("an executable cannot run under grad, vmap or jit", hint=hint)
+        leaves, found = _flatten(arguments)
+        if found != tree:
+            raise DTypeError(f"this was compiled for the arguments {tree}, but got {found}")
+        for number, (given, wanted) in enumerate(zip(map(_checked_aval, leaves), self.in_avals, strict=True)):
+            if (given.shape, given.dtype) != (wanted.shape, wanted.dtype):
+                kind = ShapeError if given.dtype == wanted.dtype else DTypeError
+                raise kind(f"array {number} of the arguments must be {wanted}, but it is {given}")
+        return self(leaves, _ONLY_ARRAYS.issuperset(map(type, leaves)))
+
 
 def _usable_donations(traced: Any) -> list[int]:
     """As in JAX, a donated argument is given up only if a result of its type can take its place."""
@@ -68,33 +83,63 @@ def _usable_donations(traced: Any) -> list[int]:
     return usable
 
 
+class Lowered:
+    """JAX's lowered function, except that dotfuse compiles it."""
+
+    def __init__(self, traced: Any, allow_excess_precision: bool | None) -> None:
+        self._traced, self._allow_excess_precision = traced, allow_excess_precision
+
+    def compile(self) -> Executable:
+        """As in JAX, the result is called without the static arguments."""
+        program, tree = _Program(self._traced, excess_precision(self._allow_excess_precision)), self._traced.in_tree
+        return Executable(program.compiled, lambda *args, **kwargs: program.call_checked((args, kwargs), tree))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._traced.lower(), name)
+
+
 class Jitted:
     def __init__(self, fun: Callable[..., Any], allow_excess_precision: bool | None, options: dict[str, Any]) -> None:
         update_wrapper(self, fun, updated=())
         self._fun, self._allow_excess_precision, self._options = fun, allow_excess_precision, options
-        self._on_xla = jax.jit(fun, **options)
+        try:
+            self._on_xla = jax.jit(fun, **options)
+        except (TypeError, ValueError) as error:
+            kind = DTypeError if isinstance(error, TypeError) else ArgumentError
+            raise kind(f"JAX refuses the options {options}: {error}") from None
         self.eval_shape, self.trace = self._on_xla.eval_shape, self._on_xla.trace
         self._static = _static_places(fun, options.get("static_argnums"), options.get("static_argnames"))
         self._programs: dict[Hashable, _Program] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Under grad, vmap or an outer jit, JAX must see the function's own equations.
-        if not is_untraced() or jit_is_disabled.value:
+        if not is_untraced() or is_debugging():
             return self._on_xla(*args, **kwargs)
         program, leaves, only_arrays = self._find(args, kwargs)
         return program(leaves, only_arrays)
 
     def compile(self, *args: Any, **kwargs: Any) -> Executable:
-        """The program for arguments like these, to look inside or to call."""
+        """The program for arguments like these, to look inside or to call with the same static arguments."""
         program = self._find(args, kwargs)[0]
+        dynamic, static = self._separated(args, kwargs)
+        tree = _flatten(dynamic)[1]
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            found, leaves, only_arrays = self._find(args, kwargs)
-            if found.in_avals != program.in_avals:
-                raise ArgumentError(f"this was compiled for {program.in_avals}, but got {found.in_avals}")
-            return found(leaves, only_arrays)
+            given, given_static = self._separated(args, kwargs)
+            if given_static != static:
+                raise ArgumentError(f"this was compiled for {_spelled(static)}, but got {_spelled(given_static)}")
+            return program.call_checked(given, tree)
 
-        return Executable(program.compiled, run)
+        # A pickle holds the types of the arrays, and not their values.
+        positional, named = tree.unflatten(map(placeholder, program.in_avals))
+        for place, _, value in static:
+            (named if isinstance(place, str) else positional)[place] = value
+        return Executable(program.compiled, run, recipe=(partial(self.compile, **named), tuple(positional)))
+
+    def lower(self, *args: Any, **kwargs: Any) -> "Lowered":
+        return Lowered(self._on_xla.trace(*args, **kwargs), self._allow_excess_precision)
 
     def clear_cache(self) -> None:
         self._programs.clear()
@@ -135,10 +180,18 @@ class Jitted:
         return Jitted, (self._fun, self._allow_excess_precision, self._options)
 
 
+def _spelled(static: tuple[Any, ...]) -> str:
+    return f"the static arguments { ({place: value for place, _, value in static}) }"
+
+
 def _checked_aval(leaf: Any) -> Any:
     try:
         return jax.typeof(leaf)
+    except ValueError as error:  # a masked array
+        raise ArgumentError(str(error)) from None
     except TypeError:
+        if isinstance(leaf, np.ndarray):
+            raise DTypeError(f"JAX has no arrays of {leaf.dtype}", hint="Convert it with astype.") from None
         hint = "Name it in static_argnums or static_argnames."
         raise DTypeError(f"an argument of type {type(leaf).__name__} is not a JAX value", hint=hint) from None
     except OverflowError:

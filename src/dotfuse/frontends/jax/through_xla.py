@@ -9,7 +9,7 @@ import numpy as np
 
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.jax import internals
-from dotfuse.frontends.jax.values import to_numpy, type_of, wrapper
+from dotfuse.frontends.jax.values import placeholder, to_numpy, type_of, wrapper
 from dotfuse.hlo.lowering import CustomCall
 from dotfuse.hlo.parser import parse
 from dotfuse.ir import ops
@@ -49,7 +49,7 @@ def _refuse(call: CustomCall) -> None:
 
 @lru_cache(maxsize=1024)
 def _lowered(application: _Application, settings: Hashable) -> Graph | None:
-    arguments = [jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in application.avals]
+    arguments = list(map(placeholder, application.avals))
     text = internals.hlo_text(application.jitted().trace(*arguments))
     try:
         graph = parse(text, custom_call=_refuse)

@@ -28,8 +28,15 @@ def type_of(aval: Any) -> ArrayType:
     return ArrayType(dtype, aval.shape)
 
 
+def placeholder(aval: Any) -> Any:
+    """What stands for a value of this type in a trace."""
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
 def to_numpy(value: Any, aval: Any) -> np.ndarray:
     """A row-major array, which shares the memory of `value` if it can."""
+    if isinstance(value, jax.ShapeDtypeStruct):
+        raise DTypeError("a ShapeDtypeStruct has no values to run on", hint="Pass it to lower or compile.")
     if is_key(aval):
         value, aval = internals.key_words(value), internals.physical(aval)
     if aval.dtype == jax.dtypes.float0:
@@ -47,5 +54,5 @@ def wrapper(aval: Any) -> Callable[[np.ndarray], Any]:
         return lambda words: internals.as_keys(aval.dtype, wrap_words(words))
     aval = jax.core.ShapedArray(aval.shape, aval.dtype, weak_type=aval.weak_type)  # without its mesh
     devices = jax.local_devices(backend="cpu")[:1]
-    sharding, put = jax.sharding.SingleDeviceSharding(devices[0]), internals.batched_device_put
+    sharding, put = internals.SingleDeviceSharding(devices[0]), internals.batched_device_put
     return lambda array: put(aval, sharding, [array], devices, False, enable_x64=True)
