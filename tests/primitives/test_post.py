@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from primitive_samples import assert_close, assert_same, bf16, sample, wide
@@ -82,3 +84,9 @@ def test_bad_post_ops():
             dotfuse.add(X, X, post_ops=post_ops)
     with pytest.raises(dotfuse.DotfuseError, match="alpha <= beta"):
         post.clip(2, 1)
+
+
+def test_every_post_op_pickles_by_its_name():
+    for name, function in vars(post).items():
+        if getattr(function, "__module__", None) == post.__name__:
+            assert pickle.loads(pickle.dumps(function)) is function, name

@@ -73,6 +73,9 @@ def test_a_profile_covers_each_kernel(dense):
     assert Page(dense.html(profile)).tags.count("circle") == sum(kernel.flops > 0 for kernel in dense.kernels)
     with pytest.raises(TypeError, match=r"takes \(f32\[128,256\]"):
         dense.profile(np.ones(3))
+    for bad in ("yes", profile._replace(timings=())):
+        with pytest.raises(dotfuse.DotfuseError, match="profile"):
+            dense.explain(bad)
 
 
 def test_the_page_is_self_contained_and_user_text_stays_text():

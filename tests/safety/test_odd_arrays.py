@@ -93,3 +93,8 @@ def test_a_masked_destination_is_refused(call):
     a, b = operands()
     with pytest.raises(dotfuse.DotfuseError, match="mask"):
         call(a, b, out=np.ma.masked_less(b.copy(), 0))
+
+
+def test_a_masked_buffer_is_refused():
+    with pytest.raises(dotfuse.DotfuseError, match="mask"):
+        dotfuse.Memory(dotfuse.MemoryDesc((3,), "int64"), np.ma.masked_less(np.arange(3), 1))

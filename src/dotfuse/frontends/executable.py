@@ -1,31 +1,22 @@
 """A compiled program, and the ways to look inside it."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dotfuse.compiler import Compiled
-from dotfuse.errors import UnsupportedError
+from dotfuse.errors import ArgumentError, DTypeError, UnsupportedError
 from dotfuse.plan.program import KernelInfo, Launch, leaves
-from dotfuse.runtime.arrays import as_array
 
 if TYPE_CHECKING:
     from dotfuse.frontends.reports.profile import Profile
     from dotfuse.hlo.shapes import Structure
-    from dotfuse.runtime.routine import Routine
-
-
-def _call_routine(routine: "Routine", *arguments: Any) -> Any:
-    results = routine.call(*map(as_array, arguments))
-    return results[0] if len(results) == 1 else results
 
 
 class Executable:
     """Call it to run the program.
 
-    `call` replaces the default way to call it, which is with one array for each parameter. `recipe` is a function and
-    the arguments with which it compiles the program again, and is what pickling saves. `tuples` are the structures of
-    the parameters and the result, for `hlo`.
+    `call` is the front end's way to run it. `recipe` is a function and the arguments with which it compiles the program
+    again, and is what pickling saves. `tuples` are the structures of the parameters and the result, for `hlo`.
     """
 
     # With `__call__` as a slot, a call reaches native code without a Python frame.
@@ -35,13 +26,13 @@ class Executable:
     def __init__(
         self,
         compiled: Compiled,
-        call: Callable[..., Any] | None = None,
+        call: Callable[..., Any],
         *,
         recipe: tuple[Callable[..., "Executable"], tuple[Any, ...]] | None = None,
         tuples: "tuple[Sequence[Structure] | None, Structure]" = (None, None),
     ) -> None:
         self.compiled, self._recipe, self._tuples = compiled, recipe, tuples
-        self.__call__ = call or partial(_call_routine, compiled.routine)
+        self.__call__ = call
 
     @property
     def kernels(self) -> tuple[KernelInfo, ...]:
@@ -100,7 +91,17 @@ class Executable:
         )
 
     def _measured(self, profile: "Profile | bool") -> "Profile | None":
-        return self.profile() if profile is True else profile or None
+        if not profile:
+            return None
+        from dotfuse.frontends.reports.profile import Profile
+
+        if profile is True:
+            return self.profile()
+        if not isinstance(profile, Profile):
+            raise DTypeError(f"profile must be True, False or what profile() gave, not {type(profile).__name__}")
+        if len(profile.timings) != len(self.kernels):
+            raise ArgumentError(f"the profile has {len(profile.timings)} kernels, and this has {len(self.kernels)}")
+        return profile
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._recipe is None:

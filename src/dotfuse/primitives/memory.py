@@ -85,6 +85,8 @@ def _zeros(size: int) -> np.ndarray:
 
 
 def _bytes_of(buffer: Any, desc: MemoryDesc) -> np.ndarray:
+    if hasattr(buffer, "_mask"):
+        buffer = as_array(buffer)  # which refuses a masked array
     if not isinstance(buffer, np.ndarray):
         try:
             buffer = as_array(buffer) if hasattr(buffer, "__dlpack__") else np.frombuffer(buffer, U8)

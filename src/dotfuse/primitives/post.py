@@ -111,26 +111,27 @@ def tanh() -> PostOp:
     return PostOp("eltwise_tanh")
 
 
-def _binary(name: str, meaning: str) -> Callable[[Any], PostOp]:
+def _binary(name: str, algorithm: str, meaning: str) -> Callable[[Any], PostOp]:
     def post_op(y: Any) -> PostOp:
-        return PostOp(name, y)
+        return PostOp(f"binary_{algorithm}", y)
 
+    post_op.__name__ = post_op.__qualname__ = name
     post_op.__doc__ = f"{meaning}, where y broadcasts to the result's shape."
     return post_op
 
 
-add = _binary("binary_add", "x + y")
-subtract = _binary("binary_sub", "x - y")
-multiply = _binary("binary_mul", "x * y")
-divide = _binary("binary_div", "x / y")
-maximum = _binary("binary_max", "The greater of x and y")
-minimum = _binary("binary_min", "The lesser of x and y")
-equal = _binary("binary_eq", "1 if x == y, else 0")
-not_equal = _binary("binary_ne", "1 if x != y, else 0")
-less = _binary("binary_lt", "1 if x < y, else 0")
-less_equal = _binary("binary_le", "1 if x <= y, else 0")
-greater = _binary("binary_gt", "1 if x > y, else 0")
-greater_equal = _binary("binary_ge", "1 if x >= y, else 0")
+add = _binary("add", "add", "x + y")
+subtract = _binary("subtract", "sub", "x - y")
+multiply = _binary("multiply", "mul", "x * y")
+divide = _binary("divide", "div", "x / y")
+maximum = _binary("maximum", "max", "The greater of x and y")
+minimum = _binary("minimum", "min", "The lesser of x and y")
+equal = _binary("equal", "eq", "1 if x == y, else 0")
+not_equal = _binary("not_equal", "ne", "1 if x != y, else 0")
+less = _binary("less", "lt", "1 if x < y, else 0")
+less_equal = _binary("less_equal", "le", "1 if x <= y, else 0")
+greater = _binary("greater", "gt", "1 if x > y, else 0")
+greater_equal = _binary("greater_equal", "ge", "1 if x >= y, else 0")
 
 
 def select(condition: Any, y: Any) -> PostOp:
