@@ -180,6 +180,8 @@ class _Writer:
         except (TypeError, ValueError, IndexError, OverflowError):
             return
         for value in values.values():
+            if getattr(value, "dtype", object) == np.dtype(object):
+                return
             largest = LARGEST_NARROW if value.dtype in (BF16, np.float16) else LARGEST
             if value.size > self.limit or value.ndim > 5 or not (abs(value.astype(np.complex64)) <= largest).all():
                 return

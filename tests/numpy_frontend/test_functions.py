@@ -141,3 +141,9 @@ def test_writes(statements):
     scope = {"np": np, "m_count": int(ARRAYS["m"].sum())}
     exec(f"def function({', '.join(names)}): r = None; {statements}; return r", scope)
     check(scope["function"], *(ARRAYS[name] for name in names), ulps=64)
+
+
+def test_a_product_that_numpy_does_on_objects_is_refused():
+    a, b = np.ones((2, 2), np.float16), np.ones((2, 2), "bfloat16")
+    with pytest.raises(dotfuse.DotfuseError, match="object is not supported"):
+        dotfuse.jit(np.dot)(a, b)

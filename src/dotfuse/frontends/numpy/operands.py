@@ -92,7 +92,8 @@ def result_dtype(function: Callable[..., Any], *kinds: Any, **options: Any) -> D
     """The type that NumPy gives, found by asking it about arrays of one element."""
     with warnings.catch_warnings(action="ignore"):
         result = function(*(np.ones(1, kind) if isinstance(kind, np.dtype) else kind(1) for kind in kinds), **options)
-    return checked_dtype(result if isinstance(result, np.dtype) else result.dtype)
+    # Where two types have no common one, NumPy may fall back on Python objects.
+    return checked_dtype(result if isinstance(result, np.dtype) else getattr(result, "dtype", np.dtype(object)))
 
 
 def wide(dtype: DType) -> DType:
