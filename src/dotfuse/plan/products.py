@@ -41,7 +41,8 @@ NARROW = 8  # a product with no more columns than this, and a short sum, is elem
 SPLIT_RUN = 2048  # the fewest terms in one part of a long sum
 SPLIT_PARTS = 48  # beyond this many, parts grow longer first
 SPLIT_RESULTS = 8192  # more results than this keep the threads busy with no split
-LONGEST_RUN = 1 << 16  # a sum twice as long is cut whatever its shape, or rounding would swallow its later terms
+LONGEST_RUN = 1 << 16  # a sum twice as long is cut, or rounding would swallow its later terms
+UNSTORABLE_BYTES = 1 << 34
 
 
 class _Option(NamedTuple):
@@ -86,8 +87,11 @@ def prepare_product(nest: Nest, machine: Machine, specialise: bool) -> Sequence[
 
 
 def _in_short_runs(nest: Nest) -> list[Nest]:
-    parts = nest.extent(SUMMED) // LONGEST_RUN
-    return _in_parts(nest.merged(), parts) if parts > 1 else [nest]
+    assert nest.fold
+    parts, rows = nest.extent(SUMMED) // LONGEST_RUN, nest.leaves(nest.fold.inputs[:1])[0].buffer
+    # Parts would take the product out of its chain, without which these rows could not be stored at all.
+    needs_chain = rows is not None and rows.space is Space.ARENA and rows.nbytes >= UNSTORABLE_BYTES
+    return _in_parts(nest.merged(), parts) if parts > 1 and not needs_chain else [nest]
 
 
 def _in_parts(nest: Nest, parts: int) -> list[Nest]:

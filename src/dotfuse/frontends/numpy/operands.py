@@ -18,6 +18,7 @@ from dotfuse.frontends.numpy.trace import Storage, current, emit
 from dotfuse.frontends.numpy.views import Order
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
+from dotfuse.ir.layout import dense_strides
 from dotfuse.ir.types import ALL, COMPLEX, F32, INTEGERS, NARROW_FLOATS, PRED, S64, DType, Shape
 from dotfuse.runtime.arrays import as_array
 
@@ -160,6 +161,18 @@ def common_order(operands: Sequence[Any], shape: Shape) -> Order | None:
                 return None
             found = order
     return found
+
+
+def in_memory_order(x: Any, order: Sequence[int] | None) -> Any:
+    """A new array, laid out as NumPy's would be. That decides whether reshaping it gives a view."""
+    if type(x) is not Traced or x.ndim < 2:
+        return x
+    return traced(x.node, views.memory_order(x.shape, dense_strides(x.shape, order)))
+
+
+def fortran_if(x: Any, like: Any) -> Any:
+    """Some functions give column-major results for column-major operands, and row-major ones for all others."""
+    return in_memory_order(x, like.order if like.order == tuple(reversed(range(like.ndim))) else None)
 
 
 def _broadcast_then(function: Callable[..., Node], settings: tuple[Any, ...], *nodes: Node) -> Node:

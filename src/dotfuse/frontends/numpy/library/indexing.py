@@ -22,6 +22,7 @@ from dotfuse.frontends.numpy.operands import (
     fail_if,
     fitted,
     implements,
+    in_memory_order,
     into,
     lift,
     operand,
@@ -232,7 +233,11 @@ def getitem(x: Any, key: Any) -> Any:
     result = record(gather, split.view, dims, split.place, *indices)
     if result.shape and all(type(array) is Traced and array.is_scalar for array in split.arrays):
         return Traced(_Picked(split.view, dims, indices), result.dtype, result.shape)
-    return result
+    # NumPy puts the indices' dims outermost in memory, and then the others in the order that they had.
+    picked = range(split.place, split.place + result.ndim - split.view.ndim + len(dims))
+    kept = [dim for dim in range(split.view.ndim) if dim not in dims]
+    places = dict(zip(kept, (dim for dim in range(result.ndim) if dim not in picked), strict=True))
+    return in_memory_order(result, [*picked, *(places[dim] for dim in split.view.order or kept if dim in places)])
 
 
 def _assign_masked(target: Selection, value: Any) -> None:
@@ -301,7 +306,7 @@ def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "
         np.atleast_1d(unknown(a).ravel() if axis is None else unknown(a)),
         normalize_axis_index(axis or 0, max(np.ndim(a), 1)),
     )
-    return into(out, a[(slice(None),) * axis + (_by_mode(indices, a.shape[axis], mode),)])
+    return into(out, in_memory_order(a[(slice(None),) * axis + (_by_mode(indices, a.shape[axis], mode),)], None))
 
 
 def _along(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:

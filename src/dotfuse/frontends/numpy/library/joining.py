@@ -17,7 +17,9 @@ from dotfuse.frontends.numpy.operands import (
     cast,
     check_cast,
     checked_dtype,
+    fortran_if,
     implements,
+    in_memory_order,
     into,
     lift,
     node_as,
@@ -50,7 +52,10 @@ def _join(
     axis = normalize_axis_index(axis or 0, parts[0].ndim + new_axis)
     node = emit(_joined, axis, new_axis, *(node_as(x, dtype) for x in parts))
     orders = {x.order for x in parts}
-    return into(out, traced(node, orders.pop() if len(orders) == 1 and not new_axis else None), casting)
+    order = orders.pop() if len(orders) == 1 else None
+    if order and new_axis:
+        order = (*(dim + (dim >= axis) for dim in order[:axis]), axis, *(dim + (dim >= axis) for dim in order[axis:]))
+    return into(out, traced(node, order), casting)
 
 
 implements(np.concatenate, numbers=False)(partial(_join, False))
@@ -103,7 +108,12 @@ def _block(arrays: Any) -> Any:
 
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    return np.take(arr, np.delete(np.arange(np.size(arr, axis)), obj), axis)
+    kept = np.delete(np.arange(np.size(arr, axis)), obj)
+    if axis is None:
+        return np.take(arr, kept)
+    if isinstance(obj, slice) or np.size(obj) == 1:
+        return fortran_if(np.take(arr, kept, axis), unknown(arr))
+    return unknown(arr)[(slice(None),) * normalize_axis_index(axis, np.ndim(arr)) + (kept,)]
 
 
 @implements(np.compress)
@@ -121,7 +131,8 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     size = arr.shape[axis]
     count = np.size(obj) if np.size(obj) != 1 else values.shape[axis]
     values = np.broadcast_to(values, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
-    return np.take(_join(False, [arr, values], axis), np.insert(np.arange(size), obj, size + np.arange(count)), axis)
+    sources = np.insert(np.arange(size), obj, size + np.arange(count))
+    return fortran_if(np.take(_join(False, [arr, values], axis), sources, axis), arr)
 
 
 def _along(x: Any, axis: int, part: slice) -> Any:
@@ -165,7 +176,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: An
     for axis, (low, high) in enumerate(widths.tolist()):
         if low or high:
             x = _pad_axis(x, axis, low, high, mode, fills[axis])
-    return x
+    return fortran_if(x, unknown(array))
 
 
 @implements(np.roll)
@@ -183,7 +194,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
             x = np.take(x, positions(size) - amount, dim, mode="wrap")
         elif size and (cut := -operator.index(amount) % size):
             x = _join(False, [_along(x, dim, slice(cut, None)), _along(x, dim, slice(cut))], dim)
-    return x
+    return in_memory_order(x, unknown(a).order)
 
 
 def _stretched(x: Node, narrow: tuple[int, ...], broad: tuple[int, ...], shape: tuple[int, ...]) -> Node:
@@ -288,7 +299,8 @@ def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> A
         if len(rows) < 2:
             raise blame.shape_error(f"{blame.describe(f)} is too short along axis {dim} for a gradient")
         parts = [(rows[1:2] - rows[:1]) / step, (rows[2:] - rows[:-2]) / (2.0 * step), (rows[-1:] - rows[-2:-1]) / step]
-        found.append(_join(False, [np.moveaxis(part, 0, dim) for part in parts], dim, dtype=dtype))
+        joined = _join(False, [np.moveaxis(part, 0, dim) for part in parts], dim, dtype=dtype)
+        found.append(in_memory_order(joined, x.order))
     return found[0] if len(found) == 1 else tuple(found)
 
 

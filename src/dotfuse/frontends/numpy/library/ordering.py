@@ -14,6 +14,7 @@ from dotfuse.frontends.numpy.operands import (
     axes_of,
     cast,
     implements,
+    in_memory_order,
     into,
     positions,
     record,
@@ -57,7 +58,8 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, st
 @implements(np.sort)
 def _sort(a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Any:
     x, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-    return np.take_along_axis(x, _argsort(x, axis), axis) if x.dtype in COMPLEX else record(_sorted_by, axis, x)
+    found = np.take_along_axis(x, _argsort(x, axis), axis) if x.dtype in COMPLEX else record(_sorted_by, axis, x)
+    return in_memory_order(found, x.order)
 
 
 def _partition(sorter: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:

@@ -17,6 +17,7 @@ from dotfuse.frontends.numpy.operands import (
     common_shape,
     fail_if,
     implements,
+    in_memory_order,
     into,
     lift,
     positions,
@@ -148,8 +149,8 @@ def accumulate(ufunc: np.ufunc, x: Any, axis: int = 0, dtype: Any = None, out: A
     x = cast(x, result_dtype(ufunc.accumulate, x.dtype, dtype=dtype))
     axis, out = normalize_axis_index(axis, x.ndim), out[0] if type(out) is tuple else out
     if ufunc.__name__ in MONOIDS and not (x.dtype in COMPLEX and ufunc.identity is None):
-        return into(out, record(_scan, MONOIDS[ufunc.__name__], x, axis))
-    return into(out, np.stack(_steps(ufunc, np.moveaxis(x, axis, 0)), axis))
+        return into(out, in_memory_order(record(_scan, MONOIDS[ufunc.__name__], x, axis), x.order))
+    return into(out, in_memory_order(np.stack(_steps(ufunc, np.moveaxis(x, axis, 0)), axis), x.order))
 
 
 def _total(ufunc: np.ufunc, a: Any, axis: Any = None, *more: Any, **options: Any) -> Any:
