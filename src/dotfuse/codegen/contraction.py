@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dotfuse.codegen.builder import Builder, Module, Variable
 from dotfuse.codegen.entry import Entry
 from dotfuse.codegen.lanes import Spread
-from dotfuse.codegen.panels import Panel, Panels, Range
+from dotfuse.codegen.panels import STREAM_AHEAD, Panel, Panels, Range
 from dotfuse.codegen.points import Evaluator, Point, View, coordinates
 from dotfuse.codegen.values import Index, Operand, Pointer, Value
 from dotfuse.ir.types import BF16, S64, U8, U32
@@ -139,15 +139,24 @@ class _ContractionKernel:
                 right = self.panels.from_packed(block.panels, point, panel)
                 self._prefetch_panels(block)
             along = {axis: point[axis] for axis in self.panels.summed}
-            if self.spec.prefetches_rows:
-                # The steps take turns among the rows below this tile.
-                turn = point[self.panels.summed[-1]] >> self.tiling.depth.bit_length() - 1 & MAX_ROWS - 1
-                b.prefetch(starts[-1].at(along) + (turn + 1) * left.strides[self.row_axes[-1]], level=2)
+            self._prefetch_rows(starts, along)
             for start, line in zip(starts, sums, strict=True):
                 spread = self._spread(start.at(along), count)
                 for total, vector in zip(line, right, strict=True):
                     total.set(_multiply_add(b, self.tiling.mac, spread, vector, total.get()))
         return [[total.get() for total in line] for line in sums]
+
+    def _prefetch_rows(self, starts: Sequence[View], along: Point) -> None:
+        """One row at each step: the steps that cross a cache line take turns among the rows."""
+        if not (self.spec.prefetches_rows or self.spec.streams_rows):
+            return
+        b, pitch = self.b, starts[0].strides[self.row_axes[-1]]
+        step = along[self.panels.summed[-1]] >> self.tiling.depth.bit_length() - 1
+        if self.spec.prefetches_rows:
+            b.prefetch(starts[-1].at(along) + ((step & MAX_ROWS - 1) + 1) * pitch, level=2)
+        else:
+            row = b.smaller(step & 2 * MAX_ROWS - 1, len(starts) - 1)
+            b.prefetch((starts[0].at(along) + row * pitch).to(U8) + STREAM_AHEAD // 2, level=2)
 
     def _next_panels(self, batch: Point, depth: Range, panels: View | None) -> Variable | None:
         if (lookahead := self.spec.lookahead) is None or panels is None:

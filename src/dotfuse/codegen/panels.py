@@ -84,7 +84,7 @@ class Panels:
         return vectors
 
     def _prefetch(self, point: Point, columns: int) -> None:
-        """Unpacking keeps the core too busy to run far ahead of its loads."""
+        """Arithmetic keeps the core too busy to run far ahead of its loads."""
         terms = (self.spec.body.terms[number] for number in needed(self.spec.body.terms, [self.term]))
         for view in (self.nest.views[term.detail] for term in terms if term.op == "load" and not term.args):
             at = view.at(point).to(U8)

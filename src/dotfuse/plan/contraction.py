@@ -15,7 +15,7 @@ from dotfuse.targets.host import Machine
 
 STREAMS = 16  # rows of a large operand that are read in place side by side
 IN_REGISTERS = 4  # an epilogue of no more ops is written out for each row of a tile
-SLOW_CORE = 0.15  # the share of a task that others may wait for at the end
+SLOW_CORE = 0.08  # the share of a task that others may wait for at the end
 TASK_CYCLES = 150
 
 
@@ -50,12 +50,13 @@ class ContractionSpec(NamedTuple):
     panel_strides: tuple[Number, ...]  # of the panels in scratch
     sums_offset: Number  # where in scratch the sums wait between blocks of depth, in bytes
     flat_sum: bool  # tiles run over all summed axes as one, because only packing tells them apart
-    streams_source: bool  # the second factor is unpacked in place from one long stream
+    streams_source: bool  # the second factor is read in place from one long stream
     ragged_turns: bool  # whether the last square of a transposing pack can be short
     turns: bool  # the second factor is contiguous along the sum, so packing transposes it
     epilogue_in_registers: bool
     lookahead: Lookahead | None
     prefetches_rows: bool  # those of the next strip of tiles
+    streams_rows: bool  # there is one strip, whose long rows are asked for further along
 
 
 def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
@@ -84,7 +85,8 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     depth_sizes = [nest.sizes[axis] for axis in summed]
     depth_sizes[0], most_panels = _cache_block(nest, factor, panel_columns, m <= height, machine)
     blocked = depth_sizes[0] < nest.sizes[summed[0]]
-    copying = (TURN if turns else COPY) * packs
+    far = sum(map(nest.footprint, loads)) > machine.caches.l2
+    copying = (TURN if turns else COPY) * packs * (3 if far else 1)
     batches, rows, panels = _task_shape(nest, work, height, panel_columns, most_panels, copying, blocked, machine)
     tasks = ceil_div(batch, batches) * ceil_div(m, rows) * ceil_div(n, panels * panel_columns)
 
@@ -93,6 +95,7 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     sums_offset = round_up(panels * panel_bytes, LINE) if tiling.packing is Packing.IN_TASK else 0
     sums_bytes = round_up(rows, height) * panels * panel_columns * tiling.total.itemsize * blocked
 
+    dense = all(0 < access.strides[-1] <= panel_columns for access in loads)
     parameters = Parameters(specialise and work < SMALL_CYCLES)
     free = parameters.free
     short_run = len(summed) > 1 and nest.sizes[-1] <= UNROLLED_SUM and is_compressed(nest, factor)
@@ -116,12 +119,13 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         ),
         sums_offset=free(sums_offset),
         flat_sum=_is_flat_sum(nest),
-        streams_source=tiling.packing is Packing.NONE and is_compressed(nest, factor),
+        streams_source=tiling.packing is Packing.NONE and (is_compressed(nest, factor) or (far and dense)),
         ragged_turns=turns and (not specialise or nest.sizes[-1] % (lanes * tiling.depth) > 0),
         turns=turns,
         epilogue_in_registers=epilogue_cost(nest) <= IN_REGISTERS and _is_contiguous_epilogue(nest, column),
         lookahead=_lookahead(nest, free, ceil_div(rows, height), panels * panel_bytes, blocked, tasks, machine),
-        prefetches_rows=_rows_come_from_afar(nest, height, machine),
+        prefetches_rows=m > height and _rows_come_from_afar(nest, machine),
+        streams_rows=1 < m <= height and _rows_come_from_afar(nest, machine),
     )
     summary = f"panels of {panel_columns} columns"
     if nest.fold:
@@ -156,8 +160,8 @@ def _is_flat_sum(nest: Nest) -> bool:
     return len(summed) > 1 and all(rows.strides[a - 1] == rows.strides[a] * nest.sizes[a] for a in summed[1:])
 
 
-def _rows_come_from_afar(nest: Nest, height: int, machine: Machine) -> bool:
-    if not nest.fold or nest.extent(ROW) <= height:
+def _rows_come_from_afar(nest: Nest, machine: Machine) -> bool:
+    if not nest.fold:
         return False
     (rows,) = nest.leaves(nest.fold.inputs[:1])
     return rows.strides[-1] == 1 and nest.footprint(rows) > machine.caches.l2 // 2

@@ -137,11 +137,12 @@ def one_real_dot(node: Node) -> Replacement:
         return build.cast(ops.bitcast_convert(pairs, dtype=dtype), node.dtype)
     # The new summed dim picks the row that the left operand's real or imaginary part meets: rhs, or i times rhs.
     part_dim = max(right, default=-1) + 1
-    re, im = _pair(rhs)
+    re, im = _parts(rhs)
     shape, dims = (*rhs.shape[:part_dim], 2, *rhs.shape[part_dim:]), [d + (d >= part_dim) for d in range(rhs.rank)]
     part = ops.iota(dtype=S32, shape=shape, dim=part_dim)
-    rows = [ops.broadcast(z, shape=shape, dims=dims) for z in (rhs, _joined(Pair(-im, re), dtype))]
-    expanded = ops.select(ops.compare(part, build.full_like(part, 0), direction="EQ"), *rows)
+    first = ops.compare(part, build.full_like(part, 0), direction="EQ")
+    re, im, minus_im = (ops.broadcast(x, shape=shape, dims=dims) for x in (re, im, ops.elementwise("negate", im)))
+    expanded = ops.elementwise("complex", ops.select(first, re, minus_im), ops.select(first, im, re))
     left_batch, right_batch = node.attrs["batch"]
     pairs = ops.dot(
         ops.bitcast_convert(build.cast(lhs, dtype), dtype=real),
