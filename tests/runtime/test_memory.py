@@ -1,4 +1,5 @@
 import gc
+import subprocess
 import sys
 import tracemalloc
 from dataclasses import replace
@@ -112,3 +113,25 @@ def test_code_that_is_evicted_during_a_call_is_freed_after_it():
     dispatcher.add((x, 2), calling(evict, scaling("u16", "7")), returns=Result(0))
     np.testing.assert_array_equal(dispatcher.call(x, 2), [2] * 7)
     assert counts == [settled_count(), counts[0] + 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts on the order in which Linux fills gaps")
+def test_a_kernel_loads_where_the_only_free_pages_are_gigabytes_apart():
+    script = """
+import ctypes, mmap
+import numpy as np
+import dotfuse
+
+libc, page = ctypes.CDLL(None), mmap.PAGESIZE
+libc.mmap.restype = ctypes.c_void_p
+reserve = lambda size: libc.mmap(None, ctypes.c_size_t(size), 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+x = np.ones(64, "f4")
+dotfuse.add(x, x)
+start = reserve(8 << 30)
+for scale in range(2, 6):
+    while reserve(page) > start:
+        pass
+    libc.munmap(ctypes.c_void_p(start + (7 << 30) + 2 * scale * page), page)
+    assert dotfuse.jit(lambda x: x * scale + 0.5)(x)[0] == scale + 0.5
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -28,7 +28,8 @@ class Code:
 class _Jit:
     def __init__(self) -> None:
         start_llvm()
-        self.engine = llvm.create_lljit_compiler(suppress_errors=True)
+        # JITLink maps an object in one piece. The older linker can put code out of reach of its constants, and abort.
+        self.engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         self.libraries_made = self.libraries_alive = 0
         # Only `_unload_dropped` may free it. At exit, a daemon thread may still be running its code.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.engine))
