@@ -13,7 +13,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from dotfuse.codegen.values import Index, Operand, Pointer, Value, literal, llvm_type, mangled
+from dotfuse.codegen.edges import binary_parts, load_first, store_first
+from dotfuse.codegen.values import FirstLanes, Index, Operand, Pointer, Value, literal, llvm_type, mangled
 from dotfuse.ir.types import F32, F64, PRED, S32, S64, U8, DType
 from dotfuse.targets.families import Target
 
@@ -48,15 +49,9 @@ class _Scope:
             self.lines.append(line)
 
 
-def _whole_parts(lanes: int) -> list[tuple[int, int]]:
-    """The start and the lanes of each part of a vector, in powers of two."""
-    widths = [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
-    return [(sum(widths[:i]), width) for i, width in enumerate(widths)]
-
-
 def _masked_parts(lanes: int) -> list[tuple[int, int]]:
     """LLVM builds the mask of a long odd vector bit by bit, so those are loaded and stored in parts."""
-    return _whole_parts(lanes) if lanes > 16 and lanes % 2 == 0 else [(0, lanes)]
+    return binary_parts(lanes) if lanes > 16 and lanes % 2 == 0 else [(0, lanes)]
 
 
 class Variable:
@@ -64,7 +59,7 @@ class Variable:
 
     def __init__(self, b: Builder, initial: Value) -> None:
         self.b, self.dtype, self.lanes = b, initial.dtype, initial.lanes
-        self.slots = {part: b.allocate(llvm_type(self.dtype, part[1])) for part in _whole_parts(self.lanes)}
+        self.slots = {part: b.allocate(llvm_type(self.dtype, part[1])) for part in binary_parts(self.lanes)}
         self.set(initial)
 
     def get(self) -> Value:
@@ -228,11 +223,11 @@ class Builder:
     def larger(self, x: Index, y: Index) -> Index:
         return max(x, y) if isinstance(x, int) and isinstance(y, int) else self.intrinsic("smax", x, y)
 
-    def first_lanes(self, count: Index, lanes: int) -> Value:
+    def first_lanes(self, count: Index, lanes: int, sure: int = 0) -> Value:
         """A mask of the first `count` lanes. `count` may be negative or past the end, within 32 bits."""
         if isinstance(count, int):
-            return self.vector([lane < count for lane in range(lanes)], PRED)
-        return self.vector(range(lanes), S32) < count.cast(S32)
+            return FirstLanes(self.vector([lane < count for lane in range(lanes)], PRED), count, sure)
+        return FirstLanes(self.vector(range(lanes), S32) < count.cast(S32), count, sure)
 
     # Memory
 
@@ -253,6 +248,8 @@ class Builder:
             return self.load(at.to(U8), lanes, mask, fixed=fixed).ne(0)
         if mask is None:
             return self._read(f"load {llvm_type(at.dtype, lanes)}, {at}, align 1", at.dtype, lanes, fixed, at)
+        if isinstance(mask, FirstLanes) and not self.target.has_masks:
+            return load_first(at, mask, fixed)
         masks = {start: self.part(mask, start, count) for start, count in _masked_parts(lanes)}
         return self.concatenate([self._masked_read("load", at + i, at.dtype, part, fixed) for i, part in masks.items()])
 
@@ -274,6 +271,8 @@ class Builder:
         elif x.lanes == 1:
             with self.when(mask):
                 self.store(at, x)
+        elif isinstance(mask, FirstLanes) and not self.target.has_masks:
+            store_first(at.to(x.dtype), x, mask)
         else:
             for start, lanes in _masked_parts(x.lanes):
                 parts = (self.part(self.splat(whole, x.lanes), start, lanes) for whole in (x, mask))

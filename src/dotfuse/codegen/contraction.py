@@ -187,12 +187,13 @@ class _ContractionKernel:
 
     def _finish(self, batch: Point, rows: Sequence[Point], count: Index, panel: Panel, sums: list[list[Value]]) -> None:
         b, width = self.b, panel.vectors * self.panels.lanes
-        spread, corner = Spread((self.column,), (width,), panel.valid), {**batch, self.column: panel.first}
+        spread = Spread((self.column,), (width,), panel.valid, sure=width - self.panels.lanes)
+        corner = {**batch, self.column: panel.first}
         if self.spec.epilogue_in_registers or len(rows) == 1:
             for i, (point, line) in enumerate(zip(rows, sums, strict=True)):
                 for exists in b.cases(i == 0 or count > i):
                     if exists:
-                        self.nest.finish({**corner, **point}, spread, [b.concatenate(line)])
+                        self.nest.finish([{**corner, **point}], spread, [b.concatenate(line)])
             return
         # A long epilogue is written once, and loops over the tile's rows in the first-level cache.
         tile, indices = b.stack(self.tiling.total, len(rows) * width), b.stack(S64, len(rows) * len(self.row_axes))
@@ -200,13 +201,18 @@ class _ContractionKernel:
             b.store(tile + i * width, b.concatenate(line))
             for j, index in enumerate(point.values() if len(point) > 1 else ()):
                 b.store(indices + (i * len(point) + j), b.index(index))
-        with b.loop(0, count) as number:
-            rank = len(self.row_axes)
-            point = {
-                axis: b.load(indices + (number * rank + j)) if rank > 1 else rows[0][axis] + number
-                for j, axis in enumerate(self.row_axes)
-            }
-            self.nest.finish({**corner, **point}, spread, [b.load(tile + number * width, width)])
+        rank, together = len(self.row_axes), min(self.spec.epilogue_rows, len(rows))
+        with b.loop(0, count, together) as first:
+            numbers = [first, *(b.smaller(first + i, count - 1) for i in range(1, together))]
+            points = [
+                corner
+                | {
+                    axis: b.load(indices + (number * rank + j)) if rank > 1 else rows[0][axis] + number
+                    for j, axis in enumerate(self.row_axes)
+                }
+                for number in numbers
+            ]
+            self.nest.finish(points, spread, [b.concatenate([b.load(tile + n * width, width) for n in numbers])])
 
 
 def _multiply_add(b: Builder, mac: Mac | None, x: Value, y: Value, total: Value) -> Value:

@@ -21,6 +21,7 @@ class Spread(NamedTuple):
     axes: tuple[int, ...] = ()
     counts: tuple[int, ...] = ()
     valid: Index | None = None
+    sure: int = 0  # lanes that exist whatever `valid` is
 
     @property
     def lanes(self) -> int:
@@ -29,7 +30,7 @@ class Spread(NamedTuple):
     def mask(self, b: Builder) -> Value | None:
         if self.valid is None or self.lanes == 1:
             return None
-        return b.first_lanes(self.valid * math.prod(self.counts[1:]), self.lanes)
+        return b.first_lanes(self.valid * math.prod(self.counts[1:]), self.lanes, self.sure)
 
     def pattern(self, strides: Sequence[Index]) -> list[int] | None:
         """Each lane's offset, if the strides are known."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import product
+from typing import NamedTuple
 
 from dotfuse.codegen.builder import Module, Variable
 from dotfuse.codegen.conversions import convert
@@ -16,6 +17,12 @@ from dotfuse.plan.loops import STAGE_PADDING, LoopSpec
 from dotfuse.plan.nest import FREE, SUMMED, Product
 
 Range = tuple[Index, Index]
+
+
+class _Vector(NamedTuple):
+    point: Point
+    spread: Spread
+    fresh: Value | None  # the lanes that exist and that no earlier vector covered, unless all do
 
 
 def emit_loop(module: Module, spec: LoopSpec) -> None:
@@ -37,7 +44,7 @@ class _LoopKernel:
         axis = self.spec.lanes.axis
         if axis in self.summed:
             for point in self._loops(self.free, {}):
-                self.nest.finish(point, Spread(), self._fold_along(point))
+                self.nest.finish([point], Spread(), self._fold_along(point))
         elif self.spec.staged:
             for point in self._loops(self.free[:-2], {}):
                 self._staged_blocks(point)
@@ -52,14 +59,14 @@ class _LoopKernel:
         with ExitStack() as loops:
             yield {**outer, **{axis: loops.enter_context(self.b.loop(*self.ranges[axis])) for axis in axes}}
 
-    def _vectors(self, outer: Point, bounds: Range) -> Iterator[tuple[Point, Spread]]:
-        """Gives the point of the full-width loop along the lanes' axis, and then that of the masked one."""
+    def _vectors(self, outer: Point, bounds: Range) -> Iterator[_Vector]:
+        """Gives a step of the full-width loop along the lanes' axis, and then one of the loop that finishes it."""
         axis, step, tail_step, folded = self.spec.lanes
         axes = tuple(range(axis, axis + folded + 1))
         inner = tuple(size for size in self.nest.sizes[axis + 1 : axis + folded + 1] if isinstance(size, int))
         start, stop = bounds
         middle = stop if step == 1 else stop - (stop - start) % step
-        for first, last, width, masked in ((start, middle, step, False), (middle, stop, tail_step, True)):
+        for first, last, width, is_tail in ((start, middle, step, False), (middle, stop, tail_step, True)):
             if first is last or (isinstance(first, int) and isinstance(last, int) and first == last):
                 continue
             even = isinstance(first, int) and isinstance(last, int) and (last - first) % width == 0
@@ -67,10 +74,21 @@ class _LoopKernel:
             for runs in self.b.cases(first < last):
                 if runs:
                     with self.b.loop(first, last, width) as index:
-                        valid = last - index if masked and not even else None
-                        if not masked:
-                            self._prefetch({**outer, axis: index}, width)
-                        yield {**outer, axis: index}, Spread(axes, (width, *inner), valid)
+                        point, whole = {**outer, axis: index}, Spread(axes, (width, *inner))
+                        if not is_tail:
+                            self._prefetch(point, width)
+                        yield (
+                            self._ending_at(last, point, whole) if is_tail and not even else _Vector(point, whole, None)
+                        )
+
+    def _ending_at(self, end: Index, point: Point, whole: Spread) -> _Vector:
+        b, axis = self.b, whole.axes[0]
+        if not self.spec.overlaps:
+            short = whole._replace(valid=end - point[axis])
+            return _Vector(point, short, short.mask(b))
+        start = b.smaller(point[axis], end - whole.counts[0])
+        repeated = whole._replace(valid=point[axis] - start).mask(b)
+        return _Vector({**point, axis: start}, whole, None if repeated is None else ~repeated)
 
     def _prefetch(self, point: Point, count: int) -> None:
         for number in self.spec.body.prefetches:
@@ -81,9 +99,9 @@ class _LoopKernel:
     def _row(self, outer: Point, bounds: Range) -> None:
         if self.spec.streams:
             bounds = self._up_to_a_line(outer, bounds), bounds[1]
-        for point, spread in self._vectors(outer, bounds):
+        for point, spread, _ in self._vectors(outer, bounds):
             totals = self._fold_across(point, spread) if self.fold else ()
-            self.nest.finish(point, spread, totals, streams=self.spec.streams and spread.valid is None)
+            self.nest.finish([point], spread, totals, streams=self.spec.streams and spread.valid is None)
 
     def _up_to_a_line(self, outer: Point, bounds: Range) -> Index:
         """Finish the start of a row, as far as its result's next cache line, and give the index there."""
@@ -93,7 +111,7 @@ class _LoopKernel:
         # Complex numbers, and values that are written into an array of a narrower type, may never start a line.
         aligned = b.select((gap & size - 1).eq(0), b.smaller(bounds[0] + gap // size, bounds[1]), bounds[1])
         with b.when(b.index(aligned) > bounds[0]), b.loop(bounds[0], aligned, width) as index:
-            self.nest.finish({**outer, axis: index}, Spread((axis,), (width,), b.smaller(aligned - index, width)))
+            self.nest.finish([{**outer, axis: index}], Spread((axis,), (width,), b.smaller(aligned - index, width)))
         return aligned
 
     # Folds
@@ -102,11 +120,11 @@ class _LoopKernel:
         assert self.fold
         if isinstance(self.fold, Product):
             return [self.b.variable(self.b.constant(0, self.fold.dtype, lanes))]
-        return [self.b.variable(self.b.splat(x, lanes)) for x in self.nest.values(self.fold.initials, {}, Spread())]
+        return [self.b.variable(self.b.splat(x, lanes)) for x in self.nest.values(self.fold.initials, [{}], Spread())]
 
     def _accumulate(self, totals: list[Variable], point: Point, spread: Spread, mask: Value | None = None) -> None:
         assert self.fold
-        olds, inputs = [total.get() for total in totals], self.nest.values(self.fold.inputs, point, spread)
+        olds, inputs = [total.get() for total in totals], self.nest.values(self.fold.inputs, [point], spread)
         if isinstance(self.fold, Product):
             x, y = (convert(factor, self.fold.dtype) for factor in inputs)
             news = [self.b.multiply_add(x, y, olds[0])]
@@ -139,8 +157,8 @@ class _LoopKernel:
         totals = {width: self._initials(width) for width in (step, tail_step)}
         used = set()
         for row in self._loops(self.summed[:-1], outer):
-            for point, spread in self._vectors(row, self.ranges[axis]):
-                self._accumulate(totals[spread.lanes], point, spread, spread.mask(self.b))
+            for point, spread, fresh in self._vectors(row, self.ranges[axis]):
+                self._accumulate(totals[spread.lanes], point, spread, fresh)
                 used.add(spread.lanes)
         values = [total.get() for total in totals[max(used)]]
         while (lanes := values[0].lanes // 2) >= 1:

@@ -92,7 +92,7 @@ class Panels:
                 self.b.prefetch(at + STREAM_AHEAD + offset)
 
     def _factor(self, point: Point, spread: Spread) -> Value:
-        (value,) = self.nest.values([self.term], point, spread)
+        (value,) = self.nest.values([self.term], [point], spread)
         return self.b.splat(convert(value, self.tiling.packed), spread.lanes)
 
     def _interleaved(self, rows: list[Value]) -> Value:

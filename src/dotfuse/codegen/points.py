@@ -1,6 +1,6 @@
 """Evaluates a kernel's terms at a point of its nest, or at a vector of points."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dotfuse.codegen.conversions import to_bf16_flushing
@@ -11,7 +11,7 @@ from dotfuse.codegen.values import Index, Pointer, Value
 from dotfuse.ir.types import BF16, F32
 from dotfuse.plan.body import Body
 from dotfuse.plan.formula import Term
-from dotfuse.plan.nest import needed
+from dotfuse.plan.nest import Store, needed
 
 Point = Mapping[int, Index]  # an index for each axis whose loop has been entered
 
@@ -70,8 +70,10 @@ class Evaluator:
     def axes(self, roles: str) -> list[int]:
         return [axis for axis, role in enumerate(self.body.roles) if role in roles]
 
-    def values(self, roots: Iterable[int], point: Point, spread: Spread, totals: Sequence[Value] = ()) -> list[Value]:
-        """Each is a scalar where it is the same in every lane."""
+    def values(
+        self, roots: Iterable[int], points: Sequence[Point], spread: Spread, totals: Sequence[Value] = ()
+    ) -> list[Value]:
+        """Each has the lanes of every point in turn, or is a scalar where it is the same in all of them."""
         roots = list(roots)
         values: dict[int, Value] = {}
         for number in needed(self.body.terms, roots):
@@ -80,9 +82,10 @@ class Evaluator:
             if term.op == "total":
                 values[number] = totals[term.detail]
             elif term.op == "load":
-                values[number] = self._load(term.detail, point, spread, *args)
+                loads = [self._load(term.detail, p, spread, *own) for p, own in _dealt(args, points, spread)]
+                values[number] = _joined(loads, spread)
             elif term.op == "position":
-                values[number] = self._position(term, point, spread)
+                values[number] = _joined([self._position(term, point, spread) for point in points], spread)
             elif totals and self.flushes and term[:2] == ("convert", BF16) and args[0].dtype == F32:
                 values[number] = to_bf16_flushing(args[0])
             else:
@@ -106,23 +109,41 @@ class Evaluator:
             return self.b.gather(at, shift + spread.offsets(self.b, view.strides), spread.mask(self.b), fixed=fixed)
         return load_lanes(self.b, at if shift is None else at + shift, view.strides, spread, fixed=fixed)
 
-    def finish(self, point: Point, spread: Spread, totals: Sequence[Value] = (), *, streams: bool = False) -> None:
+    def finish(
+        self, points: Sequence[Point], spread: Spread, totals: Sequence[Value] = (), *, streams: bool = False
+    ) -> None:
         """Run the stores. Every value is computed first, because a result may replace an operand.
 
         With `streams`, the first store covers whole lines, and bypasses the caches.
         """
-        b, stores = self.b, self.body.stores
+        stores = self.body.stores
         roots = [term for store in stores for term in store.terms]
-        values = dict(zip(roots, self.values(roots, point, spread, totals), strict=True))
-        for store in stores:
-            view, mask, value = self.views[store.access], spread.mask(b), values[store.value]
-            at = view.at(point)
-            if store.mask is not None:
-                mask = values[store.mask] if mask is None else mask & values[store.mask]
-            shift = None if store.shift is None else values[store.shift]
-            if streams and store is stores[0]:
-                b.stream(at, b.splat(value, spread.lanes))
-            elif shift is not None and shift.lanes > 1:
-                b.scatter(at, shift + spread.offsets(b, view.strides), b.splat(value, shift.lanes), mask)
-            else:
-                store_lanes(b, at if shift is None else at + shift, view.strides, spread, value, mask)
+        for point, values in _dealt(self.values(roots, points, spread, totals), points, spread):
+            for store in stores:
+                self._store(store, dict(zip(roots, values, strict=True)), point, spread, streams and store is stores[0])
+
+    def _store(self, store: Store, values: Mapping[int, Value], point: Point, spread: Spread, streams: bool) -> None:
+        b, view, value = self.b, self.views[store.access], values[store.value]
+        at, mask = view.at(point), spread.mask(b)
+        if store.mask is not None:
+            mask = values[store.mask] if mask is None else mask & values[store.mask]
+        shift = None if store.shift is None else values[store.shift]
+        if streams:
+            b.stream(at, b.splat(value, spread.lanes))
+        elif shift is not None and shift.lanes > 1:
+            b.scatter(at, shift + spread.offsets(b, view.strides), b.splat(value, shift.lanes), mask)
+        else:
+            store_lanes(b, at if shift is None else at + shift, view.strides, spread, value, mask)
+
+
+def _joined(parts: Sequence[Value], spread: Spread) -> Value:
+    b, first = parts[0].b, parts[0]
+    if len(parts) == 1 or all(part.lanes == 1 and part.ref == first.ref for part in parts):
+        return first
+    return b.concatenate([b.splat(part, spread.lanes) for part in parts])
+
+
+def _dealt(values: Sequence[Value], points: Sequence[Point], spread: Spread) -> Iterator[tuple[Point, list[Value]]]:
+    """Each point, with its own lanes of the values."""
+    for number, point in enumerate(points):
+        yield point, [x if x.lanes == 1 else x.b.part(x, number * spread.lanes, spread.lanes) for x in values]

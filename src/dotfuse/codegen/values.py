@@ -197,3 +197,13 @@ class Value(Operand):
 
 
 Index = Value | int
+
+
+class FirstLanes(Value):
+    """A mask that holds in its first `count` lanes, of which there are at least `sure`."""
+
+    __slots__ = ("count", "sure")
+
+    def __init__(self, mask: Value, count: Index, sure: int) -> None:
+        super().__init__(mask.b, mask.ref, PRED, mask.lanes, mask.depth)
+        self.count, self.sure = count, sure

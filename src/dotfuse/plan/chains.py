@@ -15,6 +15,7 @@ from dotfuse.plan.program import Space
 from dotfuse.targets.host import Machine
 
 MAX_NESTS = 32
+MUCH_WORK = 10 * PARALLEL_CYCLES  # beside this, one more wait for the other threads costs nothing
 
 
 class _Chain:
@@ -35,6 +36,10 @@ class _Chain:
             return False
         members = [*self.members, nest]
         works = [*(self.works or [cycles(self.members[0], machine)]), cycles(nest, machine)]
+        # A small result stays in cache anyway, and is no reason to cut much more work along an inner axis.
+        moves_the_cut = dims[0].places[0][0] != self.dims[0].places[0][0]
+        if moves_the_cut and sum(works) > MUCH_WORK and nest.footprint(nest.output) < machine.caches.l1:
+            return False
         grid = choose_grid(members, dims, sum(works), machine)
         if not pays(grid, self.grid, machine):
             return False

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dotfuse.plan.body import Body, Kernel, body_of
-from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, round_up, task_count
+from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, op_cost, round_up, task_count
 from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
@@ -13,10 +13,14 @@ from dotfuse.plan.products import COPY, TURN, is_compressed, panel_strides
 from dotfuse.plan.tiles import MANY_ROWS, MAX_ROWS, heights, tallest, usual_heights
 from dotfuse.targets.host import Machine
 
+SHUFFLED = 3  # columns no further apart are packed by shuffling, not by transposing mostly empty squares
 STREAMS = 16  # rows of a large operand that are read in place side by side
 IN_REGISTERS = 4  # an epilogue of no more ops is written out for each row of a tile
+INTERLEAVED = 4  # vectors at a time in a longer one
+LONG_EPILOGUE = 100  # ops, past which more vectors would only spill
 SLOW_CORE = 0.08  # the share of a task that others may wait for at the end
 TASK_CYCLES = 150
+CACHE_WAY = 4096  # addresses this many bytes apart fall in one set of the first-level cache
 
 
 class Blocks(NamedTuple):
@@ -54,6 +58,7 @@ class ContractionSpec(NamedTuple):
     ragged_turns: bool  # whether the last square of a transposing pack can be short
     turns: bool  # the second factor is contiguous along the sum, so packing transposes it
     epilogue_in_registers: bool
+    epilogue_rows: int  # otherwise, how many it takes at a time
     lookahead: Lookahead | None
     prefetches_rows: bool  # those of the next strip of tiles
     streams_rows: bool  # there is one strip, whose long rows are asked for further along
@@ -77,9 +82,8 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     factor = nest.fold.inputs[1] if nest.fold else nest.stores[0].value
     loads = [access for access in nest.leaves([factor]) if access.buffer]
     packs = tiling.packing is Packing.IN_TASK or not nest.fold
-    turns = (
-        packs and any(a.strides[column] not in (0, 1) for a in loads) and all(a.strides[-1] in (0, 1) for a in loads)
-    )
+    apart = any(not 0 <= a.strides[column] <= SHUFFLED for a in loads)
+    turns = packs and apart and all(a.strides[-1] in (0, 1) for a in loads)
 
     work = cycles(nest, machine)
     depth_sizes = [nest.sizes[axis] for axis in summed]
@@ -123,8 +127,9 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         ragged_turns=turns and (not specialise or nest.sizes[-1] % (lanes * tiling.depth) > 0),
         turns=turns,
         epilogue_in_registers=epilogue_cost(nest) <= IN_REGISTERS and _is_contiguous_epilogue(nest, column),
+        epilogue_rows=_epilogue_rows(nest),
         lookahead=_lookahead(nest, free, ceil_div(rows, height), panels * panel_bytes, blocked, tasks, machine),
-        prefetches_rows=m > height and _rows_come_from_afar(nest, machine),
+        prefetches_rows=m > height and _rows_come_from_afar(nest, machine) and not _rows_share_sets(nest),
         streams_rows=1 < m <= height and _rows_come_from_afar(nest, machine),
     )
     summary = f"panels of {panel_columns} columns"
@@ -165,6 +170,22 @@ def _rows_come_from_afar(nest: Nest, machine: Machine) -> bool:
         return False
     (rows,) = nest.leaves(nest.fold.inputs[:1])
     return rows.strides[-1] == 1 and nest.footprint(rows) > machine.caches.l2 // 2
+
+
+def _rows_share_sets(nest: Nest) -> bool:
+    """Whether a tile's rows crowd the same few sets of the first-level cache, where prefetches would evict them."""
+    assert nest.fold
+    (rows,) = nest.leaves(nest.fold.inputs[:1])
+    return rows.strides[nest.axes(ROW)[-1]] * rows.dtype.itemsize % (CACHE_WAY // 2) == 0
+
+
+def _epilogue_rows(nest: Nest) -> int:
+    """Each op of a long epilogue waits for the one before it, unless several vectors take turns."""
+    assert nest.tiling
+    indexed = any(term.op == "load" and term.args for term in nest.terms)
+    plain = not indexed and all(store.terms == [store.value] for store in nest.stores)
+    waits = op_cost("exponential") <= epilogue_cost(nest) <= LONG_EPILOGUE
+    return ceil_div(INTERLEAVED, nest.tiling.vectors) if plain and waits else 1
 
 
 def _is_contiguous_epilogue(nest: Nest, column: int) -> bool:

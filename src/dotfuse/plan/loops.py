@@ -38,6 +38,7 @@ class LoopSpec(NamedTuple):
     staged: tuple[int, ...]  # operands that are contiguous along the axis before `lanes.axis`
     stage_side: int
     streams: bool  # whether the first result is written past the caches
+    overlaps: bool  # whether a row's last vector steps back to stay whole, instead of being masked
 
 
 def arrange(nest: Nest) -> Nest:
@@ -142,7 +143,8 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     side = max(math.isqrt(machine.caches.l2 // 4 // staged_bytes) // STAGE_STEP, 1) * STAGE_STEP if staged else 0
     summary += f", transposed in blocks of {side}" if staged else ""
     streams = _streams(nest, lanes, machine) and not parameters.specialise
-    spec = LoopSpec(body, cuts, lanes, unrolled, staged, side, streams)
+    overlaps = not (machine.target.has_masks or staged or streams) and _may_overlap(nest, lanes)
+    spec = LoopSpec(body, cuts, lanes, unrolled, staged, side, streams, overlaps)
     scratch_bytes = side * (side + STAGE_PADDING) * staged_bytes
     return Kernel(spec, tuple(parameters.values), tasks, scratch_bytes, summary + ", written past the caches" * streams)
 
@@ -156,6 +158,12 @@ def _streams(nest: Nest, lanes: Lanes, machine: Machine) -> bool:
     whole_lines = lanes.step * size % LINE == 0 and nest.sizes[lanes.axis] * size >= 32 * LINE and size <= 8
     too_large = sum(map(nest.footprint, nest.accesses)) > machine.caches.l3
     return whole_lines and too_large and nest.writes.isdisjoint(nest.reads)
+
+
+def _may_overlap(nest: Nest, lanes: Lanes) -> bool:
+    """Some results are then computed twice, which must give the same values."""
+    repeatable = nest.roles[lanes.axis] == SUMMED or (not nest.serial and nest.writes.isdisjoint(nest.reads))
+    return repeatable and nest.sizes[lanes.axis] >= lanes.tail_step
 
 
 def _with_strides_built_in(body: Body, nest: Nest, axis: int) -> Body:

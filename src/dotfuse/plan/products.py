@@ -37,6 +37,7 @@ COPY, TURN, SINGLE = 0.12, 0.3, 1.5
 TILE_OVERHEAD = 1.5  # cycles for each vector of results
 LANE_SUM = 12  # cycles to add up the lanes of a vector
 MAX_ROW_AXES = 3
+GATHERED = 16  # a factor whose lanes lie apart is copied if it is read this many times
 NARROW = 8  # a product with no more columns than this, and a short sum, is elementwise work
 SPLIT_RUN = 2048  # the fewest terms in one part of a long sum
 SPLIT_PARTS = 48  # beyond this many, parts grow longer first
@@ -75,7 +76,7 @@ def prepare_product(nest: Nest, machine: Machine, specialise: bool) -> Sequence[
     axes = [nest.axis(a)._replace(role=roles.get(a, nest.roles[a])) for a in (*batch, *best.rows, best.column, *summed)]
     nest = replace(nest.with_axes(axes), fold=nest.fold._replace(inputs=best.inputs), tiling=best.tiling).merged()
     nest = replace(nest, info=replace(nest.info, factors=best.tiling.factor))
-    before, nest = _with_plain_rows(nest)
+    before, nest = _with_plain_rows(nest, machine.target)
     if symmetric:
         return [*before, *_in_short_runs(nest), _mirror(nest)]
     depth, results = nest.extent(SUMMED), nest.extent(FREE + ROW + COLUMN)
@@ -143,8 +144,8 @@ def is_compressed(nest: Nest, term: int) -> bool:
     return 1.5 * sum(map(nest.footprint, _loads(nest, term))) < _volume(nest, term) * nest.terms[term].dtype.itemsize
 
 
-def _rows_are_ready(nest: Nest, term: int, dtype: DType, depth: int, rows: list[int]) -> bool:
-    """Whether tiles can read this factor where it is."""
+def _rows_are_ready(nest: Nest, term: int, dtype: DType, depth: int, rows: list[int], width: int) -> bool:
+    """Whether tiles can read this factor where it is, for a result that is `width` vectors wide."""
     op, found, args, detail = nest.terms[term]
     if op != "load" or args or found != dtype:
         return False
@@ -154,7 +155,9 @@ def _rows_are_ready(nest: Nest, term: int, dtype: DType, depth: int, rows: list[
         return access.strides[-1] == 1
     # Each step along the sum meets a new line. That is fine while lines are near, or all stay in cache.
     overlaps = nest.footprint(access) < _volume(nest, term) * dtype.itemsize
-    return stride <= 256 or overlaps or nest.sizes[-1] * (16 if stride % 1024 == 0 else 1) <= 512 or not rows
+    lines = nest.sizes[-1] * (16 if stride % 1024 == 0 else 1)
+    # Some are missed well before they fill the cache, and a wide result repays a copy sooner.
+    return stride <= 256 or overlaps or lines <= (512 if width <= 16 else 128) or not rows
 
 
 def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine, specialise: bool) -> _Option | None:
@@ -187,7 +190,7 @@ def _tiled(nest: Nest, inputs: tuple[int, int], machine: Machine, specialise: bo
     steps = k // nest.sizes[last] * ceil_div(nest.sizes[last], depth)
     cycles = batch * (heights(min(m, MANY_ROWS), vectors, width, target)[0] * max(m / MANY_ROWS, 1) * steps + 30)
     cycles += copying + batch * m * (width * TILE_OVERHEAD + 2)
-    if not _rows_are_ready(nest, lhs, row_type, depth, rows):
+    if not _rows_are_ready(nest, lhs, row_type, depth, rows, width):
         cycles += _volume(nest, lhs) * (COPY if _is_contiguous(nest, lhs, last) else TURN) * 2
     if any(
         a.buffer and a.buffer.space is Space.ARENA and a.buffer.nbytes > machine.caches.l3 // 4
@@ -236,6 +239,8 @@ def _as_loops(nest: Nest) -> list[Nest]:
     nest = replace(nest, info=replace(nest.info, factors=nest.fold.dtype))
     before = []
     points, last = math.prod(nest.sizes), len(nest.sizes) - 1
+    inner = max(nest.axes(FREE), default=last)
+    in_lanes = nest.extent(SUMMED) <= UNROLLED_SUM and nest.sizes[inner:][:1] > (NARROW,)
     for side in (0, 1):
         assert nest.fold
         term, other = nest.fold.inputs[side], nest.fold.inputs[1 - side]
@@ -243,19 +248,21 @@ def _as_loops(nest: Nest) -> list[Nest]:
         long_sum = nest.extent(SUMMED) > UNROLLED_SUM and volume <= _volume(nest, other)
         crossed = long_sum and _is_contiguous(nest, other, last) and not _is_contiguous(nest, term, last)
         costly = terms_cost(nest, [term]) > op_cost("add") * 2
-        if (crossed or costly) and points >= 2 * volume:
-            copy, nest = _extracted(nest, side, nest.terms[term].dtype)
+        gathered = in_lanes and not _is_contiguous(nest, term, inner) and points >= GATHERED * volume
+        if gathered or ((crossed or costly) and points >= 2 * volume):
+            copy, nest = _extracted(nest, side, nest.terms[term].dtype, inner if gathered else last)
             before.append(copy)
     return [*before, *split_long_sums(nest)]
 
 
-def _with_plain_rows(nest: Nest) -> tuple[list[Nest], Nest]:
+def _with_plain_rows(nest: Nest, target: Target) -> tuple[list[Nest], Nest]:
     assert nest.fold and nest.tiling
     lhs, mac = nest.fold.inputs[0], nest.tiling.mac
     dtype = nest.tiling.total if mac is None else mac.rhs if mac.lhs == nest.tiling.factor else mac.lhs
-    if _rows_are_ready(nest, lhs, dtype, nest.tiling.depth, nest.axes(ROW)):
+    width = ceil_div(nest.extent(COLUMN), target.lanes(nest.tiling.total))
+    if _rows_are_ready(nest, lhs, dtype, nest.tiling.depth, nest.axes(ROW), width):
         return [], nest
-    copy, nest = _extracted(nest, 0, dtype)
+    copy, nest = _extracted(nest, 0, dtype, len(nest.sizes) - 1)
     return [copy], nest
 
 
@@ -264,20 +271,20 @@ def _helper_info(nest: Nest, kind: str, reason: str, written: Access) -> KernelI
     return KernelInfo(kind, results=(ArrayType(written.dtype, shape),), sources=nest.info.sources[:1], reason=reason)
 
 
-def _extracted(nest: Nest, side: int, dtype: DType) -> tuple[Nest, Nest]:
-    """A nest that stores one factor as `dtype`, with the sum innermost, and the product that reads it from there."""
+def _extracted(nest: Nest, side: int, dtype: DType, along: int) -> tuple[Nest, Nest]:
+    """A nest that stores one factor as `dtype`, with the axis `along` innermost, and the product that reads it."""
     assert nest.fold
     term = nest.fold.inputs[side]
     # An instruction that takes several factors at once needs them side by side, even where they are all equal.
     side_by_side = {len(nest.sizes) - 1} if nest.tiling and nest.tiling.depth > 1 else set()
-    axes, leaves = sorted(nest.varies([term]) | side_by_side), nest.leaves([term])
+    axes, leaves = sorted(nest.varies([term]) | side_by_side, key=lambda a: (a == along, a)), nest.leaves([term])
     sizes = [nest.sizes[axis] for axis in axes]
     low, high = Layout(nest.sizes, leaves[0].strides).span() if leaves else (0, 1)
-    if len(leaves) == 1 and leaves[0].buffer and leaves[0].strides[-1] == 1 and high - low < math.prod(sizes):
+    if len(leaves) == 1 and leaves[0].buffer and leaves[0].strides[along] == 1 and high - low < math.prod(sizes):
         # Windows overlap, so convert the memory under them and keep their strides.
         buffer = Buffer((high - low) * dtype.itemsize)
         read = Access(buffer, dtype, -low, leaves[0].strides)
-        copy = nest.with_axes([Axis(high - low, FREE, len(nest.sizes) - 1)], [(len(nest.sizes) - 1, low)])
+        copy = nest.with_axes([Axis(high - low, FREE, along)], [(along, low)])
         written = Access(buffer, dtype, 0, (1,))
     else:
         buffer, units = Buffer(math.prod(sizes) * dtype.itemsize), dense_strides(sizes)

@@ -29,10 +29,11 @@ def split_sum(nest: Nest, parts: int, *, interleaved: bool = False) -> tuple[lis
         parts = min(_near_divisor(nest.sizes[axis], parts), nest.sizes[axis])
     length, rest = divmod(nest.sizes[axis], parts)
     order = outermost_first(kept, nest.output if nest.tiling else nest.largest(nest.fold.inputs))
-    units = dense_strides([nest.sizes[a] for a in kept], [kept.index(a) for a in order])
-    slot = math.prod(nest.sizes[a] for a in kept)
+    sizes, dims = [parts + bool(rest), *(nest.sizes[a] for a in kept)], [1 + kept.index(a) for a in order]
+    # Interleaved parts share a vector with the innermost axis, so their results lie as their terms do.
+    slot, *units = dense_strides(sizes, [*dims[:-1], 0, *dims[-1:]] if interleaved else [0, *dims])
     dtypes = [nest.fold.dtype] if isinstance(nest.fold, Product) else [nest.terms[t].dtype for t in nest.fold.inputs]
-    buffers = [Buffer((parts + bool(rest)) * slot * dtype.itemsize) for dtype in dtypes]
+    buffers = [Buffer(math.prod(sizes) * dtype.itemsize) for dtype in dtypes]
 
     def folding(count: int, size: int, first_slot: int, start: int, steps: tuple[int, int]) -> Nest:
         inner = [Axis(size, SUMMED, a, steps[1]) if a == axis else nest.axis(a) for a in summed]

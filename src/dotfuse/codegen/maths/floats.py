@@ -78,9 +78,10 @@ def scaled(x: Value, n: Value) -> Value:
     """x * 2^n with one rounding, for x near 1 and a whole n that is within twice the exponent's range."""
     if has_avx512(x.b):
         return by_register(lambda *operands: avx512("scalef", *operands), x, n)
-    rounder = FORMATS[x.dtype].rounder
-    half, whole = bits(x.b.multiply_add(n, 0.5, rounder)), bits(n + rounder)
-    return x * power_of_two(half, x.dtype) * power_of_two(whole - half, x.dtype)
+    form = FORMATS[x.dtype]
+    # Half of n lands in the exponent's field, and is rounded down for one factor and up for the other.
+    half, unit = bits(n + (form.rounder + 2 * form.bias)) << form.mantissa_bits - 1, 1 << form.mantissa_bits
+    return x * (half & -unit).bitcast(x.dtype) * (half + unit // 2 & -unit).bitcast(x.dtype)
 
 
 def decomposed(x: Value, least: float) -> Pair:

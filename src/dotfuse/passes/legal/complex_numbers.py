@@ -172,7 +172,7 @@ def combine_parts(node: Node) -> Replacement:
     if combiner is None:
         return None
     values, addressing = node.operands[: 2 * count], node.operands[2 * count :]
-    if build.monoid_of(combiner) == "add":
+    if build.monoid_of(combiner) == "add" and node.op != "reduce":  # a reduction takes both parts in one pass
         add = build.combiner("add", real_part(node.dtype))
         sums = [rebuilt(node, [*parts, *addressing], combiner=add) for parts in zip(*map(_parts, values), strict=True)]
         return ops.elementwise("complex", *sums)
