@@ -80,3 +80,18 @@ def test_a_factor_that_is_the_same_all_along_the_sum(dtypes, side):
     ]
     arrays[side] = np.broadcast_to(arrays[side][:1] if side else arrays[side][:, :1], arrays[side].shape)
     check(*product(*arrays, dtypes[2]))
+
+
+def test_far_rows_that_share_cache_sets_are_read_for_several_panels_at_a_time():
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((70, 512), np.float32)[:, :300], rng.standard_normal((300, 200), np.float32)
+    with cramped(threads=1):
+        (step,) = leaves(check(*product(a, b, F32, constant=True)).steps)
+    assert "x300" not in step.info.plan
+
+
+@pytest.mark.parametrize("depth", [2, 3])
+def test_short_columns_that_lie_apart(depth):
+    rng = np.random.default_rng(depth)
+    for rows in (4, 50):
+        check(*product(rng.standard_normal((rows, depth)), rng.standard_normal((45, depth)).T, F64))

@@ -52,3 +52,11 @@ def test_sums_that_share_one_reduce_are_as_accurate_as_one_alone():
     x, combiner = ops.parameter(dtype=F32, shape=array.shape), build.scalar_graph([F32] * 4, both)
     node = ops.reduce(x, x, build.scalar(8, F32), build.scalar(3, F32), dims=[0], combiner=combiner)
     assert compiled(Graph([x], ops.results(node)), [array]).routine.call(array) == (20_000_008, 3)
+
+
+@pytest.mark.parametrize("shape", [(5, 203, 4), (3, 2, 130, 3), (7, 64, 1)])
+def test_narrow_columns_are_summed_in_interleaved_parts(shape):
+    array = np.random.default_rng(shape).integers(-9, 9, shape).astype(S32)
+    x = ops.parameter(dtype=S32, shape=shape)
+    with cramped():
+        check(Graph([x], [build.reduce_with("add", x, [len(shape) - 2])]), [array])

@@ -6,15 +6,18 @@ shuffled and selected. Arithmetic is for pred, integers, f32 and f64.
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dotfuse.ir.types import F32, F64, PRED, SIGNED, DType
+from dotfuse.ir.types import F32, F64, INTEGERS, PRED, SIGNED, DType
 
 if TYPE_CHECKING:
     from dotfuse.codegen.builder import Builder
 
+# LLVM cannot see that a vector is constant if it was spread in another block, and would shift by a register.
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _SCALAR_TYPES = {PRED: "i1", F32: "float", F64: "double"}
 
 
@@ -93,7 +96,13 @@ class Value(Operand):
 
     def _binary(self, opcode: str, lhs: Any, rhs: Any, dtype: DType | None = None) -> Value:
         x, y = self.b.matched(lhs, rhs)
+        if opcode in _FOLDED and x.known is not None and y.known is not None:
+            return x._wrapped(_FOLDED[opcode](int(x.known), int(y.known)), x.dtype)
         return self.b.compute(f"{opcode} {x}, {y.ref}", x.dtype if dtype is None else dtype, x.lanes, x, y)
+
+    def _wrapped(self, number: int, dtype: DType) -> Value:
+        lowest = -(1 << 8 * dtype.itemsize - 1) * (dtype in SIGNED)
+        return self.b.constant((number - lowest) % (1 << 8 * dtype.itemsize) + lowest, dtype, self.lanes)
 
     def _is_integer(self, other: Any, number: int) -> bool:
         return type(other) is int and other == number and self.dtype.kind in "iu"
@@ -177,6 +186,8 @@ class Value(Operand):
             return self
         if dtype == PRED:
             return self.ne(0)
+        if self.known is not None and self.dtype in INTEGERS and dtype in INTEGERS:
+            return self._wrapped(self._wrapped(int(self.known), self.dtype).known, dtype)
         old, new = 0 if self.dtype == PRED else self.dtype.itemsize, dtype.itemsize
         if dtype in (F32, F64):
             opcode = self._pick("fpext" if new > old else "fptrunc", "sitofp", "uitofp")
@@ -192,6 +203,8 @@ class Value(Operand):
         """The same bits as another type. The number of lanes changes with the width."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         if llvm_type(dtype, lanes) == self.type:
+            if self.known is not None and self.dtype in INTEGERS and dtype in INTEGERS:
+                return self._wrapped(int(self.known), dtype)
             return Value(self.b, self.ref, dtype, lanes, self.depth)
         return self.b.compute(f"bitcast {self} to {llvm_type(dtype, lanes)}", dtype, lanes, self)
 

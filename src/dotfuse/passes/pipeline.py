@@ -2,7 +2,7 @@
 
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import NARROW_FLOATS, S8, S32, U8
-from dotfuse.passes import algebra, dots, empties, folding, loops, views
+from dotfuse.passes import algebra, dots, empties, folding, loops, softmax, views
 from dotfuse.passes.legal import basics, complex_numbers, convolution, indexing, padded_weights, products, windows
 from dotfuse.passes.orientation import is_turned_dot, orient_dots
 from dotfuse.passes.precision import widen
@@ -32,6 +32,8 @@ def optimise(graph: Graph, *, allow_excess_precision: bool) -> Graph:
     if any(node.dtype in NARROW_FLOATS for node in nodes):
         graph = widen(graph, allow_excess_precision=allow_excess_precision)
         graph = rewrite(graph, _SIMPLIFY_WIDENED[allow_excess_precision])
+    if allow_excess_precision and any(node.op == "exponential" for node in nodes):
+        graph = rewrite(graph, softmax.RULES)
     return graph
 
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from dotfuse.plan.body import Body, Kernel, body_of
 from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, op_cost, round_up, task_count
 from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
-from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
+from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Access, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.products import COPY, TURN, is_compressed, panel_strides
 from dotfuse.plan.tiles import MANY_ROWS, MAX_ROWS, heights, tallest, usual_heights
 from dotfuse.targets.host import Machine
 
 SHUFFLED = 3  # columns no further apart are packed by shuffling, not by transposing mostly empty squares
+FAR_ROW_USES = 12  # vectors of columns in a block, to repay waiting for rows from main memory
 STREAMS = 16  # rows of a large operand that are read in place side by side
 IN_REGISTERS = 4  # an epilogue of no more ops is written out for each row of a tile
 INTERLEAVED = 4  # vectors at a time in a longer one
@@ -157,25 +158,27 @@ def _lookahead(
     return Lookahead(ceil_div(step, LINE), free(step), free(block_bytes), free(run), free(following.nbytes // threads))
 
 
+def _rows(nest: Nest) -> Access:
+    assert nest.fold
+    (rows,) = nest.leaves(nest.fold.inputs[:1])
+    return rows
+
+
 def _is_flat_sum(nest: Nest) -> bool:
     assert nest.tiling
     if not nest.fold or nest.tiling.packing is Packing.NONE or nest.sizes[-1] % nest.tiling.depth:
         return False
-    (rows,), summed = nest.leaves(nest.fold.inputs[:1]), nest.axes(SUMMED)
+    rows, summed = _rows(nest), nest.axes(SUMMED)
     return len(summed) > 1 and all(rows.strides[a - 1] == rows.strides[a] * nest.sizes[a] for a in summed[1:])
 
 
 def _rows_come_from_afar(nest: Nest, machine: Machine) -> bool:
-    if not nest.fold:
-        return False
-    (rows,) = nest.leaves(nest.fold.inputs[:1])
-    return rows.strides[-1] == 1 and nest.footprint(rows) > machine.caches.l2 // 2
+    return bool(nest.fold) and _rows(nest).strides[-1] == 1 and nest.footprint(_rows(nest)) > machine.caches.l2 // 2
 
 
 def _rows_share_sets(nest: Nest) -> bool:
     """Whether a tile's rows crowd the same few sets of the first-level cache, where prefetches would evict them."""
-    assert nest.fold
-    (rows,) = nest.leaves(nest.fold.inputs[:1])
+    rows = _rows(nest)
     return rows.strides[nest.axes(ROW)[-1]] * rows.dtype.itemsize % (CACHE_WAY // 2) == 0
 
 
@@ -207,13 +210,17 @@ def _cache_block(nest: Nest, factor: int, panel_columns: int, one_tile: bool, ma
         if scattered and inner == 1 and outer > STREAMS * nest.tiling.depth:
             # Long runs of a few rows suit the prefetchers, where a whole panel would touch a page for each row.
             return STREAMS * nest.tiling.depth, max(4096 // panel_columns, 1)
-    if outer * slice_bytes <= room or not nest.fold or (one_tile and nest.tiling.packing is not Packing.IN_TASK):
-        return outer, max(room * 2 // 3 // (outer * slice_bytes), 1)
-    parts = ceil_div(2 * outer * slice_bytes, room)
+    fewest = 1  # panels
+    if nest.fold and not one_tile and nest.footprint(_rows(nest)) > machine.caches.l3 and _rows_share_sets(nest):
+        fewest = min(ceil_div(FAR_ROW_USES, nest.tiling.vectors), ceil_div(nest.extent(COLUMN), panel_columns))
+    fits = fewest * outer * slice_bytes <= room
+    if fits or not nest.fold or (one_tile and nest.tiling.packing is not Packing.IN_TASK):
+        return outer, max(room * 2 // 3 // (outer * slice_bytes), fewest)
+    parts = ceil_div(max(fewest, 2) * outer * slice_bytes, room)
     if nest.prefetches and nest.extent(ROW) < MANY_ROWS // 4:
         room //= 2  # the next block must fit too, and lies right after this one only within a panel
     depth = min(round_up(ceil_div(outer, parts), granule), outer)
-    return depth, max(room // (depth * slice_bytes), 1)
+    return depth, max(room // (depth * slice_bytes), fewest)
 
 
 def _task_shape(

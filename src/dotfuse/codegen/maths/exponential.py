@@ -21,8 +21,9 @@ from dotfuse.ir.types import F32, F64
 
 # log(2) in two parts. The first is so short that its product with any exponent is exact.
 LN2 = {F32: (0.693145751953125, 1.4286068203094173e-06), F64: (0.6931471803691238, 1.9082149292705877e-10)}
-# Past this, exp is infinite or underflows altogether. That is quick, whereas a subnormal result stalls some CPUs.
-EXP_LIMIT = {F32: 128.0, F64: 800.0}
+# Past this, exp is infinite or zero. At minus this, one of `scaled`'s factors is zero, which spares masked scores an
+# underflow that stalls some CPUs.
+EXP_LIMIT = {F32: 176.0, F64: 1418.0}
 _SMALLER_MAGNITUDE = 0b0010  # a control byte of vrangeps
 
 

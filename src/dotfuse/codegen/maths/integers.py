@@ -72,5 +72,7 @@ def shift_right_logical(x: Value, count: Value) -> Value:
 
 
 def shift_right_arithmetic(x: Value, count: Value) -> Value:
-    signed = signed_like(x.dtype)
-    return (x.bitcast(signed) >> x.b.intrinsic("umin", count, _width(x) - 1).bitcast(signed)).bitcast(x.dtype)
+    signed, count = signed_like(x.dtype), _unsigned(count)
+    if count.known is None or count.known >= _width(x):
+        count = x.b.intrinsic("umin", count, _width(x) - 1)
+    return (x.bitcast(signed) >> count.bitcast(signed)).bitcast(x.dtype)
