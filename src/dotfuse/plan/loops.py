@@ -80,7 +80,7 @@ def split_long_sums(nest: Nest) -> list[Nest]:
         if length < (2 if results < 16 else 16 if results < 1024 else 256) * RUN:
             return [nest]
         folds, merge = split_sum(nest, length // RUN)
-    elif nest.sizes[summed[0] - 1] < SPREAD and nest.sizes[summed[-1]] >= 4 * SPREAD and len(summed) < len(nest.sizes):
+    elif FREE in nest.roles and _results_between_terms(nest) < SPREAD and nest.sizes[summed[-1]] >= 4 * SPREAD:
         folds, merge = split_sum(nest, SPREAD, interleaved=True)
     else:
         parts = min(length // COLUMN_RUN, length * results // RUN)
@@ -90,6 +90,14 @@ def split_long_sums(nest: Nest) -> list[Nest]:
         if folds[0].extent(SUMMED) < 16 * COLUMN_RUN:
             return [*map(arrange, folds), *split_long_sums(merge)]
     return [piece for part in (*folds, merge) for piece in split_long_sums(part)]
+
+
+def _results_between_terms(nest: Nest) -> int:
+    """How many sums take their next terms from one stretch of memory, and so can share a vector."""
+    assert nest.fold
+    *outer, inner = nest.axes(FREE)
+    strides = nest.largest(nest.fold.inputs).strides
+    return nest.sizes[inner] * math.prod(nest.sizes[a] for a in outer if 0 < abs(strides[a]) < abs(strides[-1]))
 
 
 def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
@@ -216,10 +224,13 @@ def _lanes(nest: Nest, axis: int, target: Target, staged: tuple[int, ...], shape
         return Lanes(axis, min(vector, 16), min(vector, 16))
     step = min(vector * unroll, STAGE_STEP if staged else 128)
     # Across a long sum, a narrow tail would wait on one chain of additions for each of its steps.
-    wide_tail = target.has_masks and nest.roles[axis] == FREE and nest.extent(SUMMED) > UNROLLED_SUM
-    if wide_tail and shaped:
-        step = vector * min(ceil_div(nest.sizes[axis], vector), unroll * (2 if weight < 4 else 1))
-    return Lanes(axis, step, step if wide_tail else vector)
+    across = nest.roles[axis] == FREE and nest.extent(SUMMED) > UNROLLED_SUM
+    if across and shaped:
+        # Without masks the tail steps back, which needs a whole step of room.
+        count = ceil_div(nest.sizes[axis], vector) if target.has_masks else max(nest.sizes[axis] // vector, 1)
+        most = unroll * (2 if weight < 4 and nest.fold and len(nest.fold.inputs) * 16 <= target.registers else 1)
+        step = vector * min(count, most)
+    return Lanes(axis, step, step if across and (shaped or target.has_masks) else vector)
 
 
 def _terms_that_vary(nest: Nest, axis: int) -> set[int]:

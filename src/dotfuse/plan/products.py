@@ -37,6 +37,7 @@ COPY, TURN, SINGLE = 0.12, 0.3, 1.5
 TILE_OVERHEAD = 1.5  # cycles for each vector of results
 LANE_SUM = 12  # cycles to add up the lanes of a vector
 MAX_ROW_AXES = 3
+LONG_ROW = 4096  # without tiles, a factor with more columns would leave the first-level cache for each row
 GATHERED = 16  # a factor whose lanes lie apart is copied if it is read this many times
 NARROW = 8  # a product with no more columns than this, and a short sum, is elementwise work
 SPLIT_RUN = 2048  # the fewest terms in one part of a long sum
@@ -220,7 +221,7 @@ def _loop_cycles(nest: Nest, target: Target) -> float:
     assert isinstance(nest.fold, Product)
     results, k, lanes = nest.extent(FREE), nest.extent(SUMMED), target.lanes(nest.fold.dtype)
     last, inner = len(nest.sizes) - 1, nest.axes(FREE)[-1]
-    if k <= UNROLLED_SUM and (nest.sizes[inner] <= NARROW or k <= 2):
+    if k <= UNROLLED_SUM and (nest.sizes[inner] <= NARROW or k == 1 or (k == 2 and nest.sizes[inner] <= LONG_ROW)):
         return 0
     large, small = sorted(nest.fold.inputs, key=lambda term: -_volume(nest, term))
     conversions = sum(nest.terms[term].dtype != nest.fold.dtype for term in nest.fold.inputs)

@@ -22,6 +22,8 @@ class Format(NamedTuple):
 
 FORMATS = {F32: Format(S32, 23, 127), F64: Format(S64, 52, 1023)}
 
+_IN_ORDER, _LONG = 3, 6  # the low terms of a polynomial, which decide its rounding, and enough others to split
+
 Pair = tuple[Value, Value]  # a sum that is left unevaluated, with the larger part first
 
 
@@ -62,8 +64,14 @@ def at_least(x: Value, limit: Any) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
-    total = x.b.value(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
+    """In a long one, the odd and even high terms are summed side by side, which halves the wait for each step."""
+    first, high = coefficients[:-1], coefficients[_IN_ORDER:]
+    if len(high) < _LONG:
+        total = x.b.value(coefficients[-1], x.dtype)
+    else:
+        even, odd = (polynomial(x * x, high[parity::2]) for parity in (0, 1))
+        first, total = coefficients[:_IN_ORDER], x.b.multiply_add(odd, x, even)
+    for coefficient in reversed(first):
         total = x.b.multiply_add(total, x, coefficient)
     return total
 
