@@ -1,27 +1,23 @@
-"""Plans for tiled products: tile heights, cache blocks and tasks."""
+"""Plans for tiled products: tile heights, packing, prefetches and the epilogue."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from dotfuse.plan.body import Body, Kernel, body_of
-from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, op_cost, round_up, task_count
+from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, op_cost, round_up
 from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
-from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Access, Nest, Packing, Product, Tiling
+from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.products import COPY, TURN, is_compressed, panel_strides
+from dotfuse.plan.tasks import RESTART, Costs, cache_block, rows_of, rows_share_sets, task_shape
 from dotfuse.plan.tiles import MANY_ROWS, MAX_ROWS, heights, tallest, usual_heights
 from dotfuse.targets.host import Machine
 
 SHUFFLED = 3  # columns no further apart are packed by shuffling, not by transposing mostly empty squares
-FAR_ROW_USES = 12  # vectors of columns in a block, to repay waiting for rows from main memory
-STREAMS = 16  # rows of a large operand that are read in place side by side
 IN_REGISTERS = 4  # an epilogue of no more ops is written out for each row of a tile
 INTERLEAVED = 4  # vectors at a time in a longer one
 LONG_EPILOGUE = 100  # ops, past which more vectors would only spill
-SLOW_CORE = 0.08  # the share of a task that others may wait for at the end
-TASK_CYCLES = 150
-CACHE_WAY = 4096  # addresses this many bytes apart fall in one set of the first-level cache
 
 
 class Blocks(NamedTuple):
@@ -88,11 +84,12 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
 
     work = cycles(nest, machine)
     depth_sizes = [nest.sizes[axis] for axis in summed]
-    depth_sizes[0], most_panels = _cache_block(nest, factor, panel_columns, m <= height, machine)
+    depth_sizes[0], most_panels = cache_block(nest, factor, panel_columns, m <= height, machine)
     blocked = depth_sizes[0] < nest.sizes[summed[0]]
     far = sum(map(nest.footprint, loads)) > machine.caches.l2
     copying = (TURN if turns else COPY) * packs * (3 if far else 1)
-    batches, rows, panels = _task_shape(nest, work, height, panel_columns, most_panels, copying, blocked, machine)
+    costs = Costs(work, copying, restart=RESTART * (far and tiling.packing is Packing.NONE and blocked))
+    batches, rows, panels = task_shape(nest, costs, height, panel_columns, most_panels, blocked, machine)
     tasks = ceil_div(batch, batches) * ceil_div(m, rows) * ceil_div(n, panels * panel_columns)
 
     panel, strides = panel_strides(nest, depth_sizes, target)
@@ -130,7 +127,7 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         epilogue_in_registers=epilogue_cost(nest) <= IN_REGISTERS and _is_contiguous_epilogue(nest, column),
         epilogue_rows=_epilogue_rows(nest),
         lookahead=_lookahead(nest, free, ceil_div(rows, height), panels * panel_bytes, blocked, tasks, machine),
-        prefetches_rows=m > height and _rows_come_from_afar(nest, machine) and not _rows_share_sets(nest),
+        prefetches_rows=m > height and _rows_come_from_afar(nest, machine) and not rows_share_sets(nest),
         streams_rows=1 < m <= height and _rows_come_from_afar(nest, machine),
     )
     summary = f"panels of {panel_columns} columns"
@@ -158,28 +155,16 @@ def _lookahead(
     return Lookahead(ceil_div(step, LINE), free(step), free(block_bytes), free(run), free(following.nbytes // threads))
 
 
-def _rows(nest: Nest) -> Access:
-    assert nest.fold
-    (rows,) = nest.leaves(nest.fold.inputs[:1])
-    return rows
-
-
 def _is_flat_sum(nest: Nest) -> bool:
     assert nest.tiling
     if not nest.fold or nest.tiling.packing is Packing.NONE or nest.sizes[-1] % nest.tiling.depth:
         return False
-    rows, summed = _rows(nest), nest.axes(SUMMED)
+    rows, summed = rows_of(nest), nest.axes(SUMMED)
     return len(summed) > 1 and all(rows.strides[a - 1] == rows.strides[a] * nest.sizes[a] for a in summed[1:])
 
 
 def _rows_come_from_afar(nest: Nest, machine: Machine) -> bool:
-    return bool(nest.fold) and _rows(nest).strides[-1] == 1 and nest.footprint(_rows(nest)) > machine.caches.l2 // 2
-
-
-def _rows_share_sets(nest: Nest) -> bool:
-    """Whether a tile's rows crowd the same few sets of the first-level cache, where prefetches would evict them."""
-    rows = _rows(nest)
-    return rows.strides[nest.axes(ROW)[-1]] * rows.dtype.itemsize % (CACHE_WAY // 2) == 0
+    return bool(nest.fold) and rows_of(nest).strides[-1] == 1 and nest.footprint(rows_of(nest)) > machine.caches.l2 // 2
 
 
 def _epilogue_rows(nest: Nest) -> int:
@@ -194,80 +179,3 @@ def _epilogue_rows(nest: Nest) -> int:
 def _is_contiguous_epilogue(nest: Nest, column: int) -> bool:
     accesses = nest.leaves(store.value for store in nest.stores) + [nest.accesses[s.access] for s in nest.stores]
     return all(access.strides[column] in (0, 1) for access in accesses)
-
-
-def _cache_block(nest: Nest, factor: int, panel_columns: int, one_tile: bool, machine: Machine) -> tuple[int, int]:
-    """How much of the outermost summed axis, and how many panels, fill about half of the second-level cache."""
-    assert nest.tiling
-    outer = nest.sizes[nest.axes(SUMMED)[0]]
-    inner = nest.extent(SUMMED) // outer
-    room = machine.caches.l2 * 9 // 16
-    slice_bytes = inner * panel_columns * nest.tiling.packed.itemsize
-    granule = 1 if inner > 1 else 64
-    if nest.fold and nest.tiling.packing is Packing.NONE:
-        source = nest.largest([factor])
-        scattered = abs(source.strides[-1]) * source.dtype.itemsize > 1024 and nest.footprint(source) > room
-        if scattered and inner == 1 and outer > STREAMS * nest.tiling.depth:
-            # Long runs of a few rows suit the prefetchers, where a whole panel would touch a page for each row.
-            return STREAMS * nest.tiling.depth, max(4096 // panel_columns, 1)
-    fewest = 1  # panels
-    if nest.fold and not one_tile and nest.footprint(_rows(nest)) > machine.caches.l3 and _rows_share_sets(nest):
-        fewest = min(ceil_div(FAR_ROW_USES, nest.tiling.vectors), ceil_div(nest.extent(COLUMN), panel_columns))
-    fits = fewest * outer * slice_bytes <= room
-    if fits or not nest.fold or (one_tile and nest.tiling.packing is not Packing.IN_TASK):
-        return outer, max(room * 2 // 3 // (outer * slice_bytes), fewest)
-    parts = ceil_div(max(fewest, 2) * outer * slice_bytes, room)
-    if nest.prefetches and nest.extent(ROW) < MANY_ROWS // 4:
-        room //= 2  # the next block must fit too, and lies right after this one only within a panel
-    depth = min(round_up(ceil_div(outer, parts), granule), outer)
-    return depth, max(room // (depth * slice_bytes), fewest)
-
-
-def _task_shape(
-    nest: Nest,
-    work: float,
-    height: int,
-    panel_columns: int,
-    most_panels: int,
-    copying: float,
-    blocked: bool,
-    machine: Machine,
-) -> tuple[int, int, int]:
-    """The batch entries, rows and panels of one task."""
-    assert nest.tiling
-    batch, m, n, k = (nest.extent(role) for role in (FREE, ROW, COLUMN, SUMMED))
-    all_panels, tiles = ceil_div(n, panel_columns), ceil_div(m, height)
-    wanted = task_count(work, machine.threads)
-    threads = min(wanted, machine.threads)
-    fewest_columns = ceil_div(all_panels, most_panels)
-    # Sums that wait between blocks of depth take scratch for each row.
-    fewest_rows = ceil_div(m * min(most_panels, all_panels) * panel_columns, 1 << 19) if blocked else 1
-    if isinstance(nest.fold, Product) and nest.fold.symmetric:
-        fewest_columns = max(fewest_columns, min(all_panels, 2 * wanted // batch))
-    if fewest_columns * fewest_rows == 1 and (wanted == 1 or batch >= 4 * wanted or batch % wanted == 0):
-        return ceil_div(batch, wanted), tiles * height, all_panels
-
-    size = nest.tiling.packed.itemsize
-    options = []
-    for column_cuts in {min(max(fewest_columns, cuts), all_panels) for cuts in _cuts(fewest_columns, threads, wanted)}:
-        panels = ceil_div(all_panels, column_cuts)
-        for row_cuts in {min(cuts, tiles) for cuts in _cuts(fewest_rows, threads, wanted)} if nest.fold else [1]:
-            rows = ceil_div(tiles, row_cuts) * height
-            down, across = ceil_div(m, rows), ceil_div(all_panels, panels)
-            count = batch * down * across
-            # Each task reads its rows and its panels once, and writes short runs if it is narrow.
-            moving = down * k * n * (copying + size / 32) + across * m * (k * size / 64 + 8)
-            total = work + batch * moving + count * TASK_CYCLES
-            largest = total / batch * min(rows / m, 1) * min(panels * panel_columns / n, 1)
-            time = min(ceil_div(count, threads) * largest, (total + largest * (threads - 1)) / threads)
-            options.append((time + SLOW_CORE * largest * (threads > 1), rows, panels))
-    return 1, *min(options)[1:]
-
-
-def _cuts(fewest: int, threads: int, wanted: int) -> list[int]:
-    cuts = [fewest, round_up(fewest, threads)]
-    count = 2
-    while count <= wanted:
-        cuts += [max(count, fewest), max(round_up(count, threads), fewest)]
-        count *= 2
-    return cuts

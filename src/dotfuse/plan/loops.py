@@ -4,7 +4,17 @@ import math
 from typing import NamedTuple
 
 from dotfuse.plan.body import NEAR, Body, Kernel, body_of
-from dotfuse.plan.cost import LINE, PARALLEL_CYCLES, ceil_div, cut, cycles, epilogue_cost, task_count, terms_cost
+from dotfuse.plan.cost import (
+    LINE,
+    PARALLEL_CYCLES,
+    ceil_div,
+    cut,
+    cycles,
+    epilogue_cost,
+    round_up,
+    task_count,
+    terms_cost,
+)
 from dotfuse.plan.nest import FREE, SUMMED, Axis, Nest, Reduction, outermost_first
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.split import SPREAD, split_sum
@@ -226,11 +236,19 @@ def _lanes(nest: Nest, axis: int, target: Target, staged: tuple[int, ...], shape
     # Across a long sum, a narrow tail would wait on one chain of additions for each of its steps.
     across = nest.roles[axis] == FREE and nest.extent(SUMMED) > UNROLLED_SUM
     if across and shaped:
-        # Without masks the tail steps back, which needs a whole step of room.
-        count = ceil_div(nest.sizes[axis], vector) if target.has_masks else max(nest.sizes[axis] // vector, 1)
         most = unroll * (2 if weight < 4 and nest.fold and len(nest.fold.inputs) * 16 <= target.registers else 1)
-        step = vector * min(count, most)
+        step = vector * _vectors_across(nest.sizes[axis], vector, most, target)
     return Lanes(axis, step, step if across and (shaped or target.has_masks) else vector)
+
+
+def _vectors_across(size: int, vector: int, most: int, target: Target) -> int:
+    """The vectors in a step. Without masks the tail steps back, so it needs a whole step of room, and repeats work."""
+    if target.has_masks:
+        return min(ceil_div(size, vector), most)
+    count = most
+    while count > 1 and (count * vector > size or (count > 2 and round_up(size, count * vector) > 1.1 * size)):
+        count //= 2
+    return count
 
 
 def _terms_that_vary(nest: Nest, axis: int) -> set[int]:
