@@ -8,7 +8,7 @@ import numpy as np
 from dotfuse import compiler
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.types import BF16, F16, F64, INEXACT
-from dotfuse.plan import chains, cost, fusion, grids, loops, products
+from dotfuse.plan import chains, cost, fusion, grids, loops, order, products
 from dotfuse.plan.options import Options
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.targets.host import Caches
@@ -22,8 +22,8 @@ def cramped(threads=3):
         (compiler, "get_num_threads", lambda: threads),
         *((module, "PARALLEL_CYCLES", 40) for module in (cost, loops, chains)),
         (grids, "MIN_RUN", 256),
-        (loops, "RUN", 64),
-        (loops, "COLUMN_RUN", 8),
+        (order, "RUN", 64),
+        (order, "COLUMN_RUN", 8),
         (loops, "SMALL_CYCLES", 0),
         (products, "SPLIT_RUN", 40),
         (products, "SPLIT_RESULTS", 200),

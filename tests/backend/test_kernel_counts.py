@@ -32,3 +32,21 @@ def test_rows_pass_through_one_chain(function, shapes, threads):
     *before, last = planned(graph_of(function, *shapes), threads).steps
     assert isinstance(last, Chain)
     assert all(launch.info.kind == "pack" for launch in leaves(before))
+
+
+def test_padding_two_dims_writes_the_middle_once():
+    def padded(x):
+        return np.pad(x, ((1, 2), (3, 0)), constant_values=7)
+
+    x = np.arange(30, dtype=np.float32).reshape(5, 6)
+    compiled = dotfuse.jit(padded).compile(x)
+    np.testing.assert_array_equal(compiled(x), padded(x))
+    assert compiled.hlo().count(" pad(") == 1
+
+
+def test_pooled_embeddings_read_whole_rows():
+    rng = np.random.default_rng(0)
+    table, indices = rng.integers(0, 99, (50, 43), np.int32), rng.integers(-50, 50, (70, 300))
+    compiled = dotfuse.jit(lambda table, indices: table[indices].max(1)).compile(table, indices)
+    np.testing.assert_array_equal(compiled(table, indices), table[indices].max(1))
+    assert any("x43x" in kernel.plan and "along the sum" not in kernel.plan for kernel in compiled.kernels)

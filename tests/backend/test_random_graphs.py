@@ -1,9 +1,11 @@
 import contextlib
+from dataclasses import replace
 
 import pytest
 from machines import check, cramped
 from random_graphs import RandomGraph
 
+from dotfuse import compiler
 from dotfuse.targets.host import available_targets
 
 TARGETS = [target.name for target in available_targets()]
@@ -15,3 +17,12 @@ def test_random_graphs_agree_with_the_interpreter(seed, monkeypatch):
     program = RandomGraph(seed)
     with cramped() if seed % 2 else contextlib.nullcontext():
         check(program.graph, program.arrays, specialise=seed % 3 > 0)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1030))
+def test_plans_for_wide_masked_vectors_hold_on_any_cpu(seed, monkeypatch):
+    wide = replace(available_targets()[-1], vector_bytes=64, registers=32, has_masks=True, macs=())
+    monkeypatch.setattr(compiler, "host_target", lambda: wide)
+    program = RandomGraph(seed)
+    with cramped() if seed % 2 else contextlib.nullcontext():
+        check(program.graph, program.arrays)

@@ -53,3 +53,23 @@ def test_a_long_epilogue_that_takes_several_rows_updates_each_once(rows):
         update(*expected)
         dotfuse.jit(update)(*arrays)
         np.testing.assert_allclose(arrays[0], expected[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "f4", "c16"])
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_stacked_parts_share_one_kernel(dtype, count):
+    def stacked(x, row):
+        return np.stack([x, x * row, np.ones_like(x), x[::-1]][:count], -1)
+
+    for length in (1, 5, 37, 200):
+        x, row = (whole_numbers(shape, "i4") % 3 for shape in ((9, length), (length,)))
+        x, row = x.astype(dtype), row.astype(dtype)
+        compiled = dotfuse.jit(stacked).compile(x, row)
+        np.testing.assert_array_equal(compiled(x, row), stacked(x, row))
+        assert len(compiled.kernels) == 1
+
+
+@pytest.mark.parametrize("widths", [(3, 5), (1, 2, 7)])
+def test_short_rows_are_joined(widths):
+    parts = [whole_numbers((900, width), "f4") for width in widths]
+    np.testing.assert_array_equal(dotfuse.jit(np.hstack)(parts), np.hstack(parts))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from dotfuse.codegen.builder import Builder
@@ -74,7 +74,9 @@ def _load_and_shuffle(b: Builder, at: Pointer, pattern: list[int], end: Index | 
     low, high = min(pattern), max(pattern) + 1
     if high - low > _MAX_REACH:
         return None
-    chunk = min(b.target.lanes(at.dtype), b.target.lanes(S32))
+    # Narrow lanes are slow to shuffle far, so they go a few at a time unless they are evenly spaced.
+    is_even = len({second - first for first, second in pairwise(pattern)}) == 1
+    chunk = min(b.target.lanes(at.dtype), max(b.target.lanes(S32), 16 * is_even))
     width = max(chunk, 2)
     while width > high - low and not b.target.has_masks:
         width //= 2
@@ -112,6 +114,12 @@ def store_lanes(
         b.store(at, x, mask)
     else:
         b.scatter(at, b.splat(spread.offsets(b, strides), spread.lanes), x, mask)
+
+
+def interleaved(b: Builder, rows: Sequence[Value]) -> Value:
+    """The first lane of each, then the second of each, and so on."""
+    lanes = rows[0].lanes
+    return b.shuffle(b.concatenate(rows), [row * lanes + lane for lane in range(lanes) for row in range(len(rows))])
 
 
 def transposed(b: Builder, rows: Sequence[Value]) -> list[Value]:

@@ -9,12 +9,15 @@ from dotfuse.codegen.builder import Module, Variable
 from dotfuse.codegen.conversions import convert
 from dotfuse.codegen.elementwise import emit_formula
 from dotfuse.codegen.entry import Entry
-from dotfuse.codegen.lanes import Spread, transposed
+from dotfuse.codegen.lanes import Spread, interleaved, transposed
 from dotfuse.codegen.points import Evaluator, Point, View, coordinates
 from dotfuse.codegen.values import Index, Value
+from dotfuse.ir.types import U8
 from dotfuse.plan.cost import LINE
 from dotfuse.plan.loops import STAGE_PADDING, LoopSpec
 from dotfuse.plan.nest import FREE, SUMMED, Product
+
+SWEEP_AHEAD = 256  # bytes
 
 Range = tuple[Index, Index]
 
@@ -101,7 +104,17 @@ class _LoopKernel:
             bounds = self._up_to_a_line(outer, bounds), bounds[1]
         for point, spread, _ in self._vectors(outer, bounds):
             totals = self._fold_across(point, spread) if self.fold else ()
-            self.nest.finish([point], spread, totals, streams=self.spec.streams and spread.valid is None)
+            if self.spec.woven:
+                self._weave(point, spread, totals)
+            else:
+                self.nest.finish([point], spread, totals, streams=self.spec.streams and spread.valid is None)
+
+    def _weave(self, point: Point, spread: Spread, totals: Sequence[Value]) -> None:
+        b, stores = self.b, self.spec.body.stores
+        values = self.nest.values([store.value for store in stores], [point], spread, totals)
+        run = interleaved(b, [b.splat(value, spread.lanes) for value in values])
+        mask = None if spread.valid is None else b.first_lanes(spread.valid * len(stores), run.lanes)
+        b.store(self.nest.views[stores[0].access].at(point), run, mask)
 
     def _up_to_a_line(self, outer: Point, bounds: Range) -> Index:
         """Finish the start of a row, as far as its result's next cache line, and give the index there."""
@@ -148,6 +161,9 @@ class _LoopKernel:
                 self._accumulate(totals, {**outer, **dict(zip(self.summed, indices, strict=True))}, spread)
         else:
             for point in self._loops(self.summed, outer):
+                for at in (self.nest.views[number].at(point) for number in self.spec.swept):
+                    for offset in range(0, spread.lanes * at.dtype.itemsize, LINE):
+                        self.b.prefetch(at.to(U8) + SWEEP_AHEAD + offset, level=2)
                 self._accumulate(totals, point, spread)
         return [total.get() for total in totals]
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from dotfuse.codegen.conversions import convert
-from dotfuse.codegen.lanes import Spread, transposed
+from dotfuse.codegen.lanes import Spread, interleaved, transposed
 from dotfuse.codegen.points import Evaluator, Point, View
 from dotfuse.codegen.values import Index, Value
 from dotfuse.ir.types import U8, U32
@@ -78,9 +78,8 @@ class Panels:
                 {**point, self.column: panel.first + i * self.lanes},
             )
             rows = [self._factor({**at, axis: point[axis] + k}, spread) for k in range(count)]
-            vectors.append(
-                self._interleaved(rows + [b.constant(0, self.tiling.packed, self.lanes)] * (self.tiling.depth - count))
-            )
+            zeros = [b.constant(0, self.tiling.packed, self.lanes)] * (self.tiling.depth - count)
+            vectors.append(interleaved(b, rows + zeros))
         return vectors
 
     def _prefetch(self, point: Point, columns: int) -> None:
@@ -94,12 +93,6 @@ class Panels:
     def _factor(self, point: Point, spread: Spread) -> Value:
         (value,) = self.nest.values([self.term], [point], spread)
         return self.b.splat(convert(value, self.tiling.packed), spread.lanes)
-
-    def _interleaved(self, rows: list[Value]) -> Value:
-        if len(rows) == 1:
-            return rows[0]
-        picks = [row * self.lanes + lane for lane in range(self.lanes) for row in range(len(rows))]
-        return self.b.shuffle(self.b.concatenate(rows), picks)
 
     def from_packed(self, panels: View, point: Point, panel: Panel) -> list[Value]:
         b, size = self.b, self.lanes * self.tiling.depth

@@ -171,3 +171,14 @@ BEFORE_LEGALISATION = Rules()
 @BEFORE_LEGALISATION.on("pad")
 def pad_of_nothing(node: Node) -> Replacement:
     return None if any(map(any, node.attrs["padding"])) else node.operands[0]
+
+
+@BEFORE_LEGALISATION.on("pad")
+def merge_pads(node: Node) -> Replacement:
+    x, fill = node.operands
+    if x.op != "pad" or x.operands[1] is not fill:
+        return None
+    pairs = list(zip(x.attrs["padding"], node.attrs["padding"], strict=True))
+    if any(min(*inner, *outer) < 0 or outer[2] for inner, outer in pairs):
+        return None
+    return rebuilt(x, x.operands, padding=tuple((a[0] + b[0], a[1] + b[1], a[2]) for a, b in pairs))

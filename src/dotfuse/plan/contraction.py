@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from dotfuse.plan.body import Body, Kernel, body_of
 from dotfuse.plan.cost import LINE, ceil_div, cycles, epilogue_cost, op_cost, round_up
-from dotfuse.plan.loops import SMALL_CYCLES, UNROLLED_SUM
+from dotfuse.plan.loops import SMALL_CYCLES
 from dotfuse.plan.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
+from dotfuse.plan.order import UNROLLED_SUM
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.products import COPY, TURN, is_compressed, panel_strides
 from dotfuse.plan.tasks import RESTART, Costs, cache_block, rows_of, rows_share_sets, task_shape

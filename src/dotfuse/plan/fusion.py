@@ -31,6 +31,7 @@ class Fusion(NamedTuple):
     groups: list[list[Node]]  # in run order; the values of a group share one loop nest
     reasons: dict[Node, str]  # why each is not fused into its users
     private: set[Node]  # used only inside their group, so never written to memory
+    folding: set[Node]  # the stored values whose kernels hold a product or a reduction
 
 
 def is_invariant(loop: Node, carry: int) -> bool:
@@ -92,7 +93,7 @@ class _Fuser:
             for node in group
             if node not in self.pinned and all(use.root in group for use in self.uses[node])
         }
-        return Fusion(groups, self.reasons, private)
+        return Fusion(groups, self.reasons, private, {node for node, _ in self.folded})
 
     def _pin_triangle(self, product: Node) -> None:
         users = self.graph.users[product]

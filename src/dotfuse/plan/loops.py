@@ -15,20 +15,18 @@ from dotfuse.plan.cost import (
     task_count,
     terms_cost,
 )
-from dotfuse.plan.nest import FREE, SUMMED, Axis, Nest, Reduction, outermost_first
+from dotfuse.plan.nest import FREE, SUMMED, Axis, Nest
+from dotfuse.plan.order import UNROLLED_SUM, arrange, runs_along
 from dotfuse.plan.parameters import Number, Parameters
-from dotfuse.plan.split import SPREAD, split_sum
 from dotfuse.targets.families import Target
 from dotfuse.targets.host import Machine
 
 SMALL_CYCLES = 600  # a kernel this quick is specialised in full
-UNROLLED_SUM = 9  # a sum this short is written out
 MAX_FOLDED_VECTORS = 9
-RUN = 16384  # the terms in one part of a long sum along memory
-COLUMN_RUN = 128  # and in one part of a sum across it
 STAGE_STEP = 64  # a transposed operand is turned in square blocks, whose side is a multiple of this
 STAGE_PADDING = 16  # so that their rows fall in different cache sets
 MAX_STAGED = 4
+PAGE = 4096
 
 
 class Lanes(NamedTuple):
@@ -48,66 +46,9 @@ class LoopSpec(NamedTuple):
     staged: tuple[int, ...]  # operands that are contiguous along the axis before `lanes.axis`
     stage_side: int
     streams: bool  # whether the first result is written past the caches
+    swept: tuple[int, ...]  # operands whose many far rows are each asked for a little further along
     overlaps: bool  # whether a row's last vector steps back to stay whole, instead of being masked
-
-
-def arrange(nest: Nest) -> Nest:
-    """The axes in the order in which the loops should run."""
-    free, summed = nest.axes(FREE), nest.axes(SUMMED)
-    if nest.serial:
-        return nest.merged()
-    if not nest.fold:
-        return nest.merged(outermost_first(free, nest.output))
-    source = nest.largest(nest.fold.inputs)
-    if not _is_ordered(nest):
-        summed = outermost_first(summed, source)
-    free = outermost_first(free, nest.output)
-    if nest.extent(SUMMED) > UNROLLED_SUM and (_runs_along(nest, summed) or all(source.strides[a] for a in free)):
-        free = outermost_first(free, source)
-    return nest.merged(free + summed)
-
-
-def _is_ordered(nest: Nest) -> bool:
-    return isinstance(nest.fold, Reduction) and nest.fold.ordered
-
-
-def _runs_along(nest: Nest, summed: list[int]) -> bool:
-    """Whether lanes should run along the last summed axis, and be combined at the end."""
-    if not nest.fold or not summed or _is_ordered(nest) or nest.extent(SUMMED) <= UNROLLED_SUM:
-        return False
-    strides = nest.largest(nest.fold.inputs).strides
-    across = min((abs(strides[a]) for a in nest.axes(FREE) if strides[a] and nest.sizes[a] > 1), default=math.inf)
-    return abs(strides[summed[-1]]) <= across
-
-
-def split_long_sums(nest: Nest) -> list[Nest]:
-    nest = arrange(nest)
-    length, results = nest.extent(SUMMED), nest.extent(FREE)
-    summed = nest.axes(SUMMED)
-    if _is_ordered(nest) or length < 2 * COLUMN_RUN or length * results < 2 * RUN:
-        return [nest]
-    if _runs_along(nest, summed):
-        if length < (2 if results < 16 else 16 if results < 1024 else 256) * RUN:
-            return [nest]
-        folds, merge = split_sum(nest, length // RUN)
-    elif FREE in nest.roles and _results_between_terms(nest) < SPREAD and nest.sizes[summed[-1]] >= 4 * SPREAD:
-        folds, merge = split_sum(nest, SPREAD, interleaved=True)
-    else:
-        parts = min(length // COLUMN_RUN, length * results // RUN)
-        if parts < 2:
-            return [nest]
-        folds, merge = split_sum(nest, parts)
-        if folds[0].extent(SUMMED) < 16 * COLUMN_RUN:
-            return [*map(arrange, folds), *split_long_sums(merge)]
-    return [piece for part in (*folds, merge) for piece in split_long_sums(part)]
-
-
-def _results_between_terms(nest: Nest) -> int:
-    """How many sums take their next terms from one stretch of memory, and so can share a vector."""
-    assert nest.fold
-    *outer, inner = nest.axes(FREE)
-    strides = nest.largest(nest.fold.inputs).strides
-    return nest.sizes[inner] * math.prod(nest.sizes[a] for a in outer if 0 < abs(strides[a]) < abs(strides[-1]))
+    woven: bool  # whether the stores take turns to fill one run of memory
 
 
 def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
@@ -123,7 +64,7 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     shaped = specialise or work > PARALLEL_CYCLES / 4
     nest, staged = _staged(nest)
     free, summed = nest.axes(FREE), nest.axes(SUMMED)
-    along = _runs_along(nest, summed)
+    along = runs_along(nest, summed)
     unrolled = bool(summed) and nest.extent(SUMMED) <= UNROLLED_SUM
     if single and not along:
         lanes = Lanes(free[-1], 1, 1)
@@ -147,6 +88,8 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     fixed = [*range(lanes.axis + 1, lanes.axis + 1 + lanes.folded), *(summed if unrolled else ())]
     if lanes.folded or (single and not along):
         fixed += [lanes.axis] if lanes.step == nest.sizes[lanes.axis] else []
+    elif shaped and not (machine.target.has_masks or staged) and nest.sizes[lanes.axis] < lanes.tail_step:
+        fixed.append(lanes.axis)  # a row of known length is moved in a piece or two
     body = body_of(nest, parameters, [lanes.axis], fixed)
     if lanes.folded:
         body = _with_strides_built_in(body, nest, lanes.axis)
@@ -162,7 +105,8 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     summary += f", transposed in blocks of {side}" if staged else ""
     streams = _streams(nest, lanes, machine) and not parameters.specialise
     overlaps = not (machine.target.has_masks or staged or streams) and _may_overlap(nest, lanes)
-    spec = LoopSpec(body, cuts, lanes, unrolled, staged, side, streams, overlaps)
+    swept = () if along else _swept(nest, machine)
+    spec = LoopSpec(body, cuts, lanes, unrolled, staged, side, streams, swept, overlaps, _is_woven(nest, lanes))
     scratch_bytes = side * (side + STAGE_PADDING) * staged_bytes
     return Kernel(spec, tuple(parameters.values), tasks, scratch_bytes, summary + ", written past the caches" * streams)
 
@@ -176,6 +120,31 @@ def _streams(nest: Nest, lanes: Lanes, machine: Machine) -> bool:
     whole_lines = lanes.step * size % LINE == 0 and nest.sizes[lanes.axis] * size >= 32 * LINE and size <= 8
     too_large = sum(map(nest.footprint, nest.accesses)) > machine.caches.l3
     return whole_lines and too_large and nest.writes.isdisjoint(nest.reads)
+
+
+def _swept(nest: Nest, machine: Machine) -> tuple[int, ...]:
+    """A sum across rows visits each for a line or two, and the hardware cannot follow so many streams."""
+    if not nest.fold or nest.extent(SUMMED) <= UNROLLED_SUM:
+        return ()
+    inner = nest.axes(FREE)[-1]
+    loads = {load.detail: nest.accesses[load.detail] for load in nest.loads(nest.fold.inputs) if not load.args}
+    return tuple(
+        number
+        for number, access in loads.items()
+        if access.buffer and access.buffer.owner.nbytes > machine.caches.l3 // 2 and access.strides[inner] == 1
+        if abs(access.strides[-1]) * access.dtype.itemsize > PAGE
+    )
+
+
+def _is_woven(nest: Nest, lanes: Lanes) -> bool:
+    first, count = nest.output, len(nest.stores)
+    return (
+        count > 1
+        and lanes.step > 1
+        and first.strides[lanes.axis] == count
+        and all(store.terms == [store.value] for store in nest.stores)
+        and all(nest.accesses[s.access] == first._replace(offset=first.offset + i) for i, s in enumerate(nest.stores))
+    )
 
 
 def _may_overlap(nest: Nest, lanes: Lanes) -> bool:
@@ -231,7 +200,8 @@ def _lanes(nest: Nest, axis: int, target: Target, staged: tuple[int, ...], shape
     shifts += [store.shift for store in nest.stores if store.shift is not None]
     far = (a.buffer and abs(a.strides[axis]) > NEAR and n not in staged for n, a in enumerate(nest.accesses))
     if any(far) or axis in nest.varies(shifts) or (nest.roles[axis] == FREE and nest.output.strides[axis] != 1):
-        return Lanes(axis, min(vector, 16), min(vector, 16))
+        width = min(max(vector, 8), 16)  # enough lanes that the waits for their elements overlap
+        return Lanes(axis, width, width)
     step = min(vector * unroll, STAGE_STEP if staged else 128)
     # Across a long sum, a narrow tail would wait on one chain of additions for each of its steps.
     across = nest.roles[axis] == FREE and nest.extent(SUMMED) > UNROLLED_SUM

@@ -15,6 +15,8 @@ from dotfuse.plan.items import Control, Item, Whole
 from dotfuse.plan.nest import Nest
 from dotfuse.plan.sharing import Sharing
 
+MAX_WOVEN = 4  # parts
+
 
 def lower(graph: Graph, parameters: Sequence[Stored], outputs: Sequence[Stored | None]) -> list[Item]:
     """Items that compute each output into its place. The place may be a parameter's, and None skips the output."""
@@ -156,10 +158,22 @@ class _Lowering:
         self._fill(whole._replace(layout=part), value, self.fusion.reasons[node], node)
 
     def _concatenate(self, node: Node, places: list[Stored]) -> Sequence[Stored]:
-        starts = [0] * node.rank
+        whole, dim, starts, layouts = places[0], node.attrs["dim"], [0] * node.rank, []
         for part in node.operands:
-            self._fill_part(node, places[0], sliced(places[0].layout, starts, part.shape), part)
-            starts[node.attrs["dim"]] += part.shape[node.attrs["dim"]]
+            layouts.append(sliced(whole.layout, starts, part.shape))
+            starts[dim] += part.shape[dim]
+        single = whole.layout.strides[dim] == 1 and all(part.shape[dim] == 1 for part in node.operands)
+        if not (single and node.size and len(layouts) <= MAX_WOVEN and node not in self.fusion.folding):
+            for part, layout in zip(node.operands, layouts, strict=True):
+                self._fill_part(node, whole, layout, part)
+            return places
+        # Parts whose elements take turns in memory share a loop, which can then store whole vectors.
+        inliner = self._inliner(node.operands[0].shape)
+        for part, layout in zip(node.operands, layouts, strict=True):
+            inliner.store(whole._replace(layout=layout), inliner.value(part, inliner.here))
+        inliner.credit(node)
+        inliner.results = [node.type]
+        self.items.append(inliner.nest(self.fusion.reasons[node]))
         return places
 
     def _pad(self, node: Node, places: list[Stored]) -> Sequence[Stored]:

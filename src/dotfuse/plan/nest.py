@@ -130,6 +130,10 @@ class Nest:
         terms = (self.terms[number] for number in needed(self.terms, roots))
         return [self.accesses[term.detail] for term in terms if term.op in ("load", "position")]
 
+    def loads(self, roots: Iterable[int]) -> list[Term]:
+        """The loads that these terms depend on. One with `args` goes by index."""
+        return [term for number in needed(self.terms, roots) if (term := self.terms[number]).op == "load"]
+
     def varies(self, roots: Iterable[int]) -> set[int]:
         """The axes along which these terms change."""
         return {axis for access in self.leaves(roots) for axis, stride in enumerate(access.strides) if stride}

@@ -10,10 +10,10 @@ from dotfuse.plan.buffers import Buffer, Stored
 from dotfuse.plan.chains import chained
 from dotfuse.plan.hoisting import with_packing_hoisted
 from dotfuse.plan.items import Control, Item, each_nest, rewritten
-from dotfuse.plan.loops import split_long_sums
 from dotfuse.plan.lower import lower
 from dotfuse.plan.nest import Nest, Product
 from dotfuse.plan.options import Options
+from dotfuse.plan.order import split_long_sums
 from dotfuse.plan.products import prepare_product
 from dotfuse.plan.program import Array, Program, Space
 from dotfuse.plan.steps import Stepper

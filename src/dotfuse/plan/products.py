@@ -11,7 +11,6 @@ from dotfuse.plan.buffers import Buffer
 from dotfuse.plan.cost import ceil_div, op_cost, round_up, terms_cost
 from dotfuse.plan.formula import Term
 from dotfuse.plan.items import Item, Mirror
-from dotfuse.plan.loops import UNROLLED_SUM, split_long_sums
 from dotfuse.plan.nest import (
     COLUMN,
     FREE,
@@ -26,6 +25,7 @@ from dotfuse.plan.nest import (
     Tiling,
     outermost_first,
 )
+from dotfuse.plan.order import UNROLLED_SUM, split_long_sums
 from dotfuse.plan.program import KernelInfo, Space
 from dotfuse.plan.split import split_sum
 from dotfuse.plan.tiles import MANY_ROWS, heights, panel_width, tallest, usual_width

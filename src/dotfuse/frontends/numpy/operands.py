@@ -270,13 +270,13 @@ def frozen(value: Any) -> Any:
     return operator.index(value) if isinstance(value, np.integer | Traced) else plain_number(value)
 
 
-def _iota(shape: Shape, dim: int) -> Node:
-    return ops.iota(dtype=S64, shape=shape, dim=dim)
+def _iota(shape: Shape, dim: int, dtype: DType) -> Node:
+    return ops.iota(dtype=dtype, shape=shape, dim=dim)
 
 
-def positions(size: int, dim: int = 0, rank: int = 1) -> Any:
+def positions(size: int, dim: int = 0, rank: int = 1, dtype: DType = S64) -> Any:
     """0, 1, 2, ... along one dim of an array whose other dims have size 1."""
-    return record(_iota, tuple(size if d == dim else 1 for d in range(rank)), dim)
+    return record(_iota, tuple(size if d == dim else 1 for d in range(rank)), dim, dtype)
 
 
 def _graph_results(function: Callable[..., Sequence[Node]], *nodes: Node) -> list[Node]:

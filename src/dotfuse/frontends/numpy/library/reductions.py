@@ -29,7 +29,7 @@ from dotfuse.frontends.numpy.operands import (
 from dotfuse.frontends.numpy.trace import emit
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import COMPLEX, F64, INEXACT, PRED, S64, DType, real_part
+from dotfuse.ir.types import COMPLEX, F64, INEXACT, PRED, S32, S64, DType, real_part
 
 MONOIDS = {name: name for name in ("add", "multiply", "maximum", "minimum")} | {
     f"{family}_{name}": name for family in ("logical", "bitwise") for name in ("and", "or", "xor")
@@ -238,10 +238,9 @@ def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, kee
     """The first position that holds the extreme value, or a NaN. Two plain reductions vectorise better than a pair."""
     x, dim = (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
     best = x == reduce(ufunc, x, dim, keepdims=True)
-    candidates = np.where(
-        best | (x != x) if x.dtype in INEXACT else best, positions(x.shape[dim], dim, x.ndim), x.shape[dim] - 1
-    )
-    found = reduce(np.minimum, candidates, dim, keepdims=keepdims)
+    places = positions(x.shape[dim], dim, x.ndim, S32 if x.shape[dim] < 2**31 else S64)
+    candidates = np.where(best | (x != x) if x.dtype in INEXACT else best, places, x.shape[dim] - 1)
+    found = cast(reduce(np.minimum, candidates, dim, keepdims=keepdims), S64)
     return into(out, found.reshape((1,) * a.ndim) if axis is None and keepdims else found)
 
 
