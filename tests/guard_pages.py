@@ -38,7 +38,7 @@ class Guarded:
     def take(self):
         """The array's values, having checked that the bytes around and between its elements are untouched."""
         values = self.array.copy()
-        self.array[...] = np.full(values.itemsize, FILLER, np.uint8).view(values.dtype)[0]
+        self.array[...] = np.full(values.itemsize, FILLER, np.uint8).view(values.dtype).reshape(())
         assert (self.memory == FILLER).all(), "bytes outside the array were written"
         return values
 

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import dotfuse
+from dotfuse.plan.program import leaves
+from dotfuse.targets.host import available_targets
 
 
 def softmax(x, shift=lambda x: x.max(1, keepdims=True), total=lambda e: e.sum(1, keepdims=True)):
@@ -33,3 +35,15 @@ def test_a_sum_that_may_be_tiny_is_still_divided_by(shift):
     with np.errstate(all="ignore"):
         expected = softmax(x, shift)
     np.testing.assert_allclose(dotfuse.jit(lambda x: softmax(x, shift))(x), expected, rtol=1e-3, atol=1e-40)
+
+
+@pytest.mark.parametrize("target", [target.name for target in available_targets()])
+@pytest.mark.parametrize(("dtype", "lowest"), [("f4", -120), ("f8", -800)])
+def test_powers_below_a_maximum_equal_any_others(target, dtype, lowest, monkeypatch):
+    monkeypatch.setenv("DOTFUSE_MAX_ISA", target)
+    x = np.linspace(lowest, 0, 40_000, dtype=dtype).reshape(1, 2, -1)
+    x[0, :, 0], x[0, :, 1], x[0, :, 2] = 0, -np.inf, -1e30
+    shifted = dotfuse.jit(lambda x: np.exp(x - x.max(-1, keepdims=True))).compile(x)
+    launches = leaves(shifted.compiled.routine.program.steps)
+    assert any(term.detail == (("up_to_zero", True),) for launch in launches for term in launch.spec.body.terms)
+    np.testing.assert_array_equal(shifted(x), dotfuse.jit(np.exp)(x))

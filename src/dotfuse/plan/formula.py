@@ -8,6 +8,7 @@ from dotfuse.errors import UnsupportedError
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.ops import ELEMENTWISE
 from dotfuse.ir.types import DType
+from dotfuse.passes.softmax import is_never_positive
 
 
 class Term(NamedTuple):
@@ -41,6 +42,8 @@ def constant_term(value: np.ndarray) -> Term:
 
 
 def op_term(node: Node, args: tuple[int, ...]) -> Term:
+    if node.op == "exponential" and is_never_positive(node.operands[0]):
+        return Term(node.op, node.dtype, args, (("up_to_zero", True),))
     return Term(node.op, node.dtype, args, tuple(item for item in node.attrs.items() if item[0] != "dtype"))
 
 

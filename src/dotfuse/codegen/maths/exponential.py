@@ -31,14 +31,14 @@ class Reduced(NamedTuple):
     """x = n log(2) + head + tail, where the head is exact, and r is head + tail rounded."""
 
     n: Value
-    exponent: Value  # an integer with n in its low bits
+    exponent: Value  # an integer with n and a bias in its low bits
     head: Value
     tail: Value
     r: Value
 
     @staticmethod
-    def of(x: Value) -> "Reduced":
-        b, rounder, (high, low) = x.b, FORMATS[x.dtype].rounder, LN2[x.dtype]
+    def of(x: Value, bias: int = 0) -> "Reduced":
+        b, rounder, (high, low) = x.b, FORMATS[x.dtype].rounder + bias, LN2[x.dtype]
         shifted = b.multiply_add(x, 1 / math.log(2), rounder)
         n = shifted - rounder
         head = b.multiply_add(n, -high, x)
@@ -62,11 +62,23 @@ def _exp_by_table(x: Value) -> Value:
     return avx512("scalef", b.multiply_add(step * r, polynomial(r, (1, *EXP_SHORT[F32])), step), n)
 
 
-def exp(x: Value) -> Value:
+def _exp_up_to_zero(x: Value) -> Value:
+    """One power of two reaches the subnormals too, if it is raised and the polynomial lowered to match."""
+    form = FORMATS[x.dtype]
+    lift = form.mantissa_bits + 3 | 1  # odd, so that the whole bias is even and ties round as they do in `exp`
+    reduced = Reduced.of(at_least(x, -(form.bias + lift) * math.log(2)), form.bias + lift)
+    lowered = [coefficient * 2.0**-lift for coefficient in (1, 1, *EXP[x.dtype])]
+    return polynomial(reduced.r, lowered) * (reduced.exponent << form.mantissa_bits).bitcast(x.dtype)
+
+
+def exp(x: Value, *, up_to_zero: bool = False) -> Value:
+    """`up_to_zero` promises that no `x` is positive, which saves steps and changes no result."""
     if x.dtype == F32 and has_avx512(x.b):
         return by_register(_exp_by_table, x)
-    reduced = Reduced.of(bounded(x))
-    return scaled(polynomial(reduced.r, (1, 1, *EXP[x.dtype])), reduced.n)
+    if up_to_zero:
+        return _exp_up_to_zero(x)
+    reduced = Reduced.of(bounded(x), 2 * FORMATS[x.dtype].bias)
+    return scaled(polynomial(reduced.r, (1, 1, *EXP[x.dtype])), reduced.n, reduced.exponent)
 
 
 def bounded(x: Value) -> Value:
@@ -82,7 +94,7 @@ def expm1(x: Value) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    small = exp(-magnitude(x))
+    small = exp(-magnitude(x), up_to_zero=True)
     # This is top / (1 + small), in a form where the division's error is a small part of the result.
     top = x.b.select(x < 0, small, 1)
     return x.b.multiply_add(-top, small / (small + 1), top)

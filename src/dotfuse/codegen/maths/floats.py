@@ -22,7 +22,7 @@ class Format(NamedTuple):
 
 FORMATS = {F32: Format(S32, 23, 127), F64: Format(S64, 52, 1023)}
 
-_IN_ORDER, _LONG = 3, 6  # the low terms of a polynomial, which decide its rounding, and enough others to split
+_IN_ORDER, _LONG = 5, 6  # the low terms of a polynomial, which decide its rounding, and enough others to split
 
 Pair = tuple[Value, Value]  # a sum that is left unevaluated, with the larger part first
 
@@ -82,13 +82,17 @@ def power_of_two(exponent: Value, dtype: DType) -> Value:
     return ((exponent + form.bias) << form.mantissa_bits).bitcast(dtype)
 
 
-def scaled(x: Value, n: Value) -> Value:
-    """x * 2^n with one rounding, for x near 1 and a whole n that is within twice the exponent's range."""
+def scaled(x: Value, n: Value, biased: Value | None = None) -> Value:
+    """x * 2^n with one rounding, for x near 1 and a whole n that is within twice the exponent's range.
+
+    `biased` may give an integer whose low bits hold n plus twice the exponent's bias.
+    """
     if has_avx512(x.b):
         return by_register(lambda *operands: avx512("scalef", *operands), x, n)
     form = FORMATS[x.dtype]
     # Half of n lands in the exponent's field, and is rounded down for one factor and up for the other.
-    half, unit = bits(n + (form.rounder + 2 * form.bias)) << form.mantissa_bits - 1, 1 << form.mantissa_bits
+    biased = bits(n + (form.rounder + 2 * form.bias)) if biased is None else biased
+    half, unit = biased << form.mantissa_bits - 1, 1 << form.mantissa_bits
     return x * (half & -unit).bitcast(x.dtype) * (half + unit // 2 & -unit).bitcast(x.dtype)
 
 
