@@ -34,7 +34,8 @@ class Module:
         bits = 8 * self.target.vector_bytes
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         parts = [*self.declarations.values(), *(function.text() for function in self.functions.values())]
-        return "\n".join([*parts, f"attributes #0 = {{ nounwind {widths} }}", "!0 = !{i32 1}", ""])
+        metadata = ["!0 = !{i32 1}", '!1 = !{!"branch_weights", i32 1000, i32 1}']
+        return "\n".join([*parts, f"attributes #0 = {{ nounwind {widths} }}", *metadata, ""])
 
 
 class _Scope:
@@ -330,8 +331,11 @@ class Builder:
         self._scopes.pop()
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
-        """Count from `start` up to `stop`. Invariant code runs even if the body never does, so it must be safe."""
+    def loop(self, start: Index, stop: Index, step: Index = 1, *, hot: bool = False) -> Iterator[Index]:
+        """Count from `start` up to `stop`. Invariant code runs even if the body never does, so it must be safe.
+
+        A `hot` loop is said to run long, so that LLVM takes registers from other loops before it spills in this one.
+        """
         if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and 0 < stop - start <= step:
             yield start
             return
@@ -351,7 +355,7 @@ class Builder:
             f"{name}.again:",
             f"%{name}.next = add nsw i64 %{name}.i, {stride.ref}",
             f"%{name}.more = icmp slt i64 %{name}.next, {last.ref}",
-            f"br i1 %{name}.more, label %{name}, label %{name}.end",
+            f"br i1 %{name}.more, label %{name}, label %{name}.end{', !prof !1' * hot}",
             f"{name}.end:",
         )
 

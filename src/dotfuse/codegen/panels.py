@@ -59,7 +59,7 @@ class Panels:
             if isinstance(start, int) and isinstance(whole, int) and whole - start <= 8 * count:
                 yield from (({**point, axis: k}, count) for k in range(start, whole, count))
             else:
-                with b.loop(start, whole, count) as k:
+                with b.loop(start, whole, count, hot=True) as k:
                     yield {**point, axis: k}, count
             if leftover:
                 for ends_here in b.cases(whole < stop):

@@ -102,6 +102,9 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     parameters = Parameters(specialise and work < SMALL_CYCLES)
     free = parameters.free
     short_run = len(summed) > 1 and nest.sizes[-1] <= UNROLLED_SUM and is_compressed(nest, factor)
+    lookahead = _lookahead(nest, free, ceil_div(rows, height), panels * panel_bytes, blocked, tasks, machine)
+    # The step of a small tile has little room for two prefetches, so rows get theirs only from far away.
+    crowded = lookahead and height * tiling.vectors < 16 and nest.footprint(rows_of(nest)) <= 4 * machine.caches.l2
     spec = ContractionSpec(
         body=body_of(nest, parameters, [column], summed[-1:] * short_run + nest.axes(ROW) * one_tall_tile),
         tiling=tiling,
@@ -127,8 +130,8 @@ def plan_contraction(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
         turns=turns,
         epilogue_in_registers=epilogue_cost(nest) <= IN_REGISTERS and _is_contiguous_epilogue(nest, column),
         epilogue_rows=_epilogue_rows(nest),
-        lookahead=_lookahead(nest, free, ceil_div(rows, height), panels * panel_bytes, blocked, tasks, machine),
-        prefetches_rows=m > height and _rows_come_from_afar(nest, machine) and not rows_share_sets(nest),
+        lookahead=lookahead,
+        prefetches_rows=m > height and _rows_come_from_afar(nest, machine) and not (crowded or rows_share_sets(nest)),
         streams_rows=1 < m <= height and _rows_come_from_afar(nest, machine),
     )
     summary = f"panels of {panel_columns} columns"
