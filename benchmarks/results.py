@@ -8,7 +8,7 @@ from benchmarks.engines import INTERFACES, PEERS
 from benchmarks.session import Timing
 
 # The type whose instructions do a product's arithmetic, where it has none of its own.
-_COMPUTED_AS = {"c64": "f32", "c128": "f64", "s64": "f64"}
+_COMPUTED_AS = {"c64": "f32", "c128": "f64", "s64": "f64", "s8": "s16", "u8": "s16"}  # with no peak of their own
 
 
 @dataclass
@@ -29,7 +29,8 @@ class Result:
 
     def limit(self, machine: dict) -> tuple[float, str]:
         """The seconds that the arithmetic or the traffic would take alone, whichever is longer, and which that is."""
-        speed = machine["flops"].get(_COMPUTED_AS.get(self.case.type, self.case.type), machine["flops"]["f32"])
+        types = self.case.type, _COMPUTED_AS.get(self.case.type), "f32"
+        speed = next(machine["flops"][name] for name in types if name in machine["flops"])
         holders = [level for level, size in machine["capacities"].items() if self.case.bytes <= size]
         level = holders[0] if holders and self.case.state != "cold" else "DRAM"
         return max((self.case.flops / speed, "arithmetic"), (self.case.bytes / machine["bandwidths"][level], level))
