@@ -103,7 +103,9 @@ def plan_loop(nest: Nest, machine: Machine, specialise: bool) -> Kernel:
     staged_bytes = sum(nest.accesses[number].dtype.itemsize for number in staged)
     side = max(math.isqrt(machine.caches.l2 // 4 // staged_bytes) // STAGE_STEP, 1) * STAGE_STEP if staged else 0
     summary += f", transposed in blocks of {side}" if staged else ""
-    streams = _streams(nest, lanes, machine) and not parameters.specialise
+    # A transposed block's short rows would each start and end with part of a line, which is slow without masks.
+    ragged = staged and not machine.target.has_masks and nest.output.strides[-2] * nest.output.dtype.itemsize % LINE
+    streams = _streams(nest, lanes, machine) and not (parameters.specialise or ragged)
     overlaps = not (machine.target.has_masks or staged or streams) and _may_overlap(nest, lanes)
     swept = () if along else _swept(nest, machine)
     spec = LoopSpec(body, cuts, lanes, unrolled, staged, side, streams, swept, overlaps, _is_woven(nest, lanes))
