@@ -60,3 +60,11 @@ def test_narrow_columns_are_summed_in_interleaved_parts(shape):
     x = ops.parameter(dtype=S32, shape=shape)
     with cramped():
         check(Graph([x], [build.reduce_with("add", x, [len(shape) - 2])]), [array])
+
+
+def test_wide_columns_are_summed_with_prefetches():
+    array = np.random.default_rng(0).integers(-9, 9, (12, 1103)).astype(S32)
+    x = ops.parameter(dtype=S32, shape=array.shape)
+    with cramped():
+        program = check(Graph([x], [build.reduce_with("add", x, [0])]), [array])
+    assert any(launch.spec.swept for launch in leaves(program.steps))

@@ -49,8 +49,9 @@ def _load_register(b: Builder, at: Pointer, lanes: int, length: Value, fixed: bo
     """`length` counts bytes. Each piece fills the register, and larger ones then cover its copies before its place."""
     size, total = at.dtype.itemsize, lanes * at.dtype.itemsize
     found = b.constant(0, U8, total)
+    masks_words = "avx" in b.target.features and total > U32.itemsize
     while size <= total:
-        by_mask = size >= U32.itemsize < total and "avx" in b.target.features
+        by_mask = masks_words and size >= U32.itemsize
         if by_mask:
             mask = b.vector(range(0, total, U32.itemsize), U32) < (length & -size).cast(U32)
             piece = b.load(at.to(U32), mask.lanes, mask, fixed=fixed)
@@ -61,7 +62,9 @@ def _load_register(b: Builder, at: Pointer, lanes: int, length: Value, fixed: bo
             piece = b.load(place.to(_WORDS[min(size, 8)]), max(size // 8, 1), fixed=fixed)
             piece = b.shuffle(piece, list(range(piece.lanes)) * (total // size))
         found = b.select(b.vector(range(total), S8) < (length & -size).cast(S8), piece.bitcast(U8), found)
-        size = 2 * (total if by_mask else size)
+        if by_mask:  # that load covered every larger piece
+            break
+        size *= 2
     return found.bitcast(at.dtype)
 
 

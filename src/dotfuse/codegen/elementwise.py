@@ -13,6 +13,7 @@ import numpy as np
 
 from dotfuse.codegen.builder import Builder
 from dotfuse.codegen.conversions import convert, reduce_precision
+from dotfuse.codegen.lanes import interleaved
 from dotfuse.codegen.maths import exponential, floats, integers, logarithm, powers, sigmoids, trigonometry
 from dotfuse.codegen.maths.ordering import compare, maximum, minimum
 from dotfuse.codegen.values import Value
@@ -40,8 +41,7 @@ def _component(which: int, x: Value) -> Value:
 
 def _complex(real: Value, imaginary: Value) -> Value:
     real, imaginary = real.b.matched(real, imaginary)
-    picks = [lane + half for lane in range(real.lanes) for half in (0, real.lanes)]
-    return real.b.shuffle(real, picks, imaginary).bitcast(C64 if real.dtype == F32 else C128)
+    return interleaved(real.b, [real, imaginary]).bitcast(C64 if real.dtype == F32 else C128)
 
 
 _ANY_TYPE: Table = {

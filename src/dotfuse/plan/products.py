@@ -241,7 +241,7 @@ def _as_loops(nest: Nest) -> list[Nest]:
     before = []
     points, last = math.prod(nest.sizes), len(nest.sizes) - 1
     inner = max(nest.axes(FREE), default=last)
-    in_lanes = nest.extent(SUMMED) <= UNROLLED_SUM and nest.sizes[inner:][:1] > (NARROW,)
+    in_lanes = bool(nest.sizes) and nest.extent(SUMMED) <= UNROLLED_SUM and nest.sizes[inner] > NARROW
     for side in (0, 1):
         assert nest.fold
         term, other = nest.fold.inputs[side], nest.fold.inputs[1 - side]

@@ -13,6 +13,7 @@ from dotfuse.codegen.maths.floats import (
     polynomial,
     power_of_two,
     scaled,
+    with_exponent_field,
     with_sign,
 )
 from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
@@ -68,7 +69,7 @@ def _exp_up_to_zero(x: Value) -> Value:
     lift = form.mantissa_bits + 3 | 1  # odd, so that the whole bias is even and ties round as they do in `exp`
     reduced = Reduced.of(at_least(x, -(form.bias + lift) * math.log(2)), form.bias + lift)
     lowered = [coefficient * 2.0**-lift for coefficient in (1, 1, *EXP[x.dtype])]
-    return polynomial(reduced.r, lowered) * (reduced.exponent << form.mantissa_bits).bitcast(x.dtype)
+    return polynomial(reduced.r, lowered) * with_exponent_field(reduced.exponent, x.dtype)
 
 
 def exp(x: Value, *, up_to_zero: bool = False) -> Value:

@@ -78,8 +78,12 @@ def polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
 
 def power_of_two(exponent: Value, dtype: DType) -> Value:
     """Only the low bits of the integer `exponent` count, and the result must be a normal number."""
-    form = FORMATS[dtype]
-    return ((exponent + form.bias) << form.mantissa_bits).bitcast(dtype)
+    return with_exponent_field(exponent + FORMATS[dtype].bias, dtype)
+
+
+def with_exponent_field(biased: Value, dtype: DType) -> Value:
+    """The power of two whose exponent's field is the low bits of `biased`, or zero if those are."""
+    return (biased << FORMATS[dtype].mantissa_bits).bitcast(dtype)
 
 
 def scaled(x: Value, n: Value, biased: Value | None = None) -> Value:

@@ -4,7 +4,7 @@ import math
 
 from dotfuse.codegen.maths.coefficients import ERF, ERF_PIECES, ERFC, TANH_PIECES
 from dotfuse.codegen.maths.exponential import Reduced
-from dotfuse.codegen.maths.floats import FORMATS, at_most, bits, magnitude, polynomial, with_sign
+from dotfuse.codegen.maths.floats import FORMATS, at_most, bits, magnitude, polynomial, with_exponent_field, with_sign
 from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
 from dotfuse.codegen.values import Value
 from dotfuse.ir.types import F32
@@ -28,13 +28,13 @@ def tanh(x: Value) -> Value:
     if x.dtype == F32 and has_avx512(x.b):
         return by_register(_tanh_by_pieces, x)
     size = at_most(magnitude(x), 20)
-    form, double = FORMATS[x.dtype], size + size
-    reduced = Reduced.of(double, form.bias)
+    double = size + size
+    reduced = Reduced.of(double, FORMATS[x.dtype].bias)
     if x.dtype == F32 and x.b.target.has_fma:
         # The part of log(2) that an f32 lacks matters only for large n, where tanh hardly changes.
         r = x.b.multiply_add(reduced.n, -math.log(2), double)
         reduced = reduced._replace(head=r, tail=x.b.constant(-0.0, F32), r=r)
-    scale = (reduced.exponent << form.mantissa_bits).bitcast(x.dtype)
+    scale = with_exponent_field(reduced.exponent, x.dtype)
     grown = reduced.expm1_times(scale, scale - 1)
     return with_sign(grown / (grown + 2), x)
 
