@@ -276,8 +276,20 @@ class Builder:
             store_first(at.to(x.dtype), x, mask)
         else:
             for start, lanes in _masked_parts(x.lanes):
-                parts = (self.part(self.splat(whole, x.lanes), start, lanes) for whole in (x, mask))
-                self._masked_write("store", at.to(x.dtype) + start, *parts)
+                part, chosen = (self.part(self.splat(whole, x.lanes), start, lanes) for whole in (x, mask))
+                self._masked_write("store", at.to(x.dtype) + start, self._opaque(part), chosen)
+
+    def _opaque(self, x: Value) -> Value:
+        """The same integers, whose origin LLVM cannot see. It costs no instruction.
+
+        LLVM 22 merges a truncation into a masked store, and if it then finds that one lane of a register is on, it
+        stores that lane in the wide type. It may find that for any mask, so no truncation is left in its sight.
+        """
+        if x.dtype.itemsize >= 8 or x.dtype == F32:
+            return x
+        lanes = max(1 << (x.lanes - 1).bit_length(), 16 // x.dtype.itemsize)
+        words = self.shuffle(x, [*range(x.lanes), *[-1] * (lanes - x.lanes)]).bitcast(F32)
+        return self.part(self.intrinsic("arithmetic.fence", words).bitcast(x.dtype), 0, x.lanes)
 
     def stream(self, at: Pointer, x: Value) -> None:
         """Store whole, aligned lines past the caches. `fence` must follow before another thread reads them."""
