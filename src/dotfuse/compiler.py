@@ -1,11 +1,12 @@
 """The pipeline: a graph becomes a program whose kernels are loaded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dotfuse.ir.graph import Graph
 from dotfuse.passes.pipeline import legalise, optimise
 from dotfuse.plan.options import Options
 from dotfuse.plan.pipeline import plan_program
+from dotfuse.runtime.caches import constants_of, graph_holdings
 from dotfuse.runtime.routine import Routine, run_once
 from dotfuse.runtime.threads import get_num_threads
 from dotfuse.targets.host import Machine, host_caches, host_target
@@ -16,10 +17,15 @@ class Compiled(NamedTuple):
     machine: Machine
     routine: Routine  # its `program` is the plan
 
+    @property
+    def holdings(self) -> list[tuple[Any, int]]:
+        """What a cache pays for it."""
+        return self.routine.holdings + graph_holdings(self.graph)
+
 
 def compile_graph(graph: Graph, options: Options = Options()) -> Compiled:  # noqa: B008
     machine = Machine(host_target(), host_caches(), get_num_threads())
     optimised = optimise(graph, allow_excess_precision=options.allow_excess_precision)
     core = legalise(optimised, machine.target)
     program = plan_program(core, options, machine, lambda setup: run_once(setup, machine.target))
-    return Compiled(optimised, machine, Routine(program, machine.target))
+    return Compiled(optimised, machine, Routine(program, machine.target, constants_of(graph)))

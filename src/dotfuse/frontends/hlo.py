@@ -1,9 +1,9 @@
 """HLO text as a function of arrays."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import ALL, COMPLEX, FLOATS, INEXACT, NUMBERS, ArrayType, DType
 from dotfuse.plan.options import Options
 from dotfuse.runtime.arrays import as_array, element_strides
+from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.dispatch import Dispatcher, Result
 from dotfuse.runtime.threads import get_num_threads
 
@@ -71,7 +72,7 @@ def compile_text(text: str, name: str, allow_excess_precision: bool) -> Executab
 
 def compile_module(module: Module, allow_excess_precision: bool, recipe: Any = None) -> Executable:
     variants = _Variants(module, allow_excess_precision)
-    compiled = variants.compiled(tuple(dense_strides(p.shape) for p in module.graph.parameters), get_num_threads())
+    compiled = variants.compiled(tuple(dense_strides(p.shape) for p in module.graph.parameters))
     return Executable(compiled, variants.dispatcher.call, recipe=recipe, tuples=(module.parameters, module.result))
 
 
@@ -80,26 +81,26 @@ def _arranged(structure: Structure, results: Sequence[np.ndarray], *arguments: A
     return nested(structure, iter(results))
 
 
-def _compile_variant(
-    module: Module, allow_excess_precision: bool, strides: tuple[Strides, ...], threads: int
-) -> Compiled:
-    """`threads` is there for the cache's key, since a plan depends on it."""
-    return compile_graph(module.graph, Options(allow_excess_precision, argument_strides=strides))
-
-
 class _Variants:
     """A module compiled for each layout of its arguments that it meets, so that none is copied."""
 
     def __init__(self, module: Module, allow_excess_precision: bool) -> None:
-        self.module = module
-        self.compiled = lru_cache(_VARIANTS_KEPT)(partial(_compile_variant, module, allow_excess_precision))
+        self.module, self.allow_excess_precision = module, allow_excess_precision
+        self.kept: Cache[Hashable, Compiled] = Cache(_VARIANTS_KEPT)
         self.dispatcher = Dispatcher(self._on_miss)
+
+    def compiled(self, strides: tuple[Strides, ...]) -> Compiled:
+        key = strides, get_num_threads()
+        if (compiled := self.kept.get(key)) is None:
+            compiled = compile_graph(self.module.graph, Options(self.allow_excess_precision, argument_strides=strides))
+            self.kept.add(key, compiled, compiled.holdings)
+        return compiled
 
     def _on_miss(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords:
             raise DTypeError(f"{self.module.graph.name} takes its arguments by position, got {', '.join(keywords)}")
         arrays, result = checked_arrays(self.module, arguments), self.module.result
-        routine = self.compiled(tuple(map(element_strides, arrays)), get_num_threads()).routine
+        routine = self.compiled(tuple(map(element_strides, arrays))).routine
         if len(arrays) == len(arguments) and all(isinstance(given, np.ndarray | np.generic) for given in arguments):
             single, flat = isinstance(result, ArrayType), result == tuple(flattened(result))
             finish = None if single or flat else partial(_arranged, result)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dotfuse.ir import ops
-from dotfuse.ir.graph import Node
+from dotfuse.ir.constants import derived
+from dotfuse.ir.graph import Node, in_order
 from dotfuse.ir.types import FLOATS
 from dotfuse.passes.rewrite import SMALL, Replacement, Rules
 
@@ -21,7 +22,20 @@ def fold(node: Node) -> Replacement:
             return None
     if not _is_worth_folding(node):
         return None
+    if node.size > SMALL:
+        return ops.constant(value=_shared_value(node))
     return [ops.constant(value=np.asarray(result)) for result in _values(node)]
+
+
+def _shared_value(node: Node) -> np.ndarray:
+    """One array for every graph that computes it from the same weights, so that it is stored and packed once."""
+    nodes = in_order([node])
+    recipe = tuple(
+        (x.op, x.type, tuple(map(nodes.index, x.operands)), None if x.op == "constant" else repr(x.attrs))
+        for x in nodes
+    )
+    sources = [x.attrs["value"] for x in nodes if x.op == "constant"]
+    return derived(recipe, sources, lambda: np.asarray(_values(node)[0]))
 
 
 def _is_worth_folding(node: Node) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dotfuse.ir.constants import name_of
 from dotfuse.ir.types import U8, ArrayType
 from dotfuse.plan.buffers import Buffer
 from dotfuse.plan.items import Blocked, Item
@@ -17,7 +18,7 @@ from dotfuse.targets.host import Machine
 
 Runner = Callable[[Program], tuple[np.ndarray, ...]]
 
-# Panels live as long as a program holds them. The key names their sources by id, so it goes when one of those does.
+# Panels live as long as a program holds them.
 _panels: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 
 
@@ -29,15 +30,13 @@ def with_packed_weights(nest: Nest, machine: Machine, run: Runner) -> Nest:
     assert buffer
     sources = [access.buffer.array for access in pack.accesses if access.buffer and access.buffer.array is not None]
     views = tuple(access[1:] for access in pack.accesses)
-    key = (tuple(map(id, sources)), views, pack.sizes, pack.terms, pack.tiling, machine.target)
+    key = (tuple(map(name_of, sources)), views, pack.sizes, pack.terms, pack.tiling, machine.target)
     if (panels := _panels.get(key)) is None:
         buffer.space = Space.RESULT
         stepper = Stepper([pack], machine, specialise=False)
         result = Array(ArrayType(U8, (buffer.nbytes,)), (1,))
         (panels,) = run(Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps))
         _panels[key] = panels
-        for source in sources:
-            weakref.finalize(source, _panels.pop, key, None)
     buffer.space, buffer.array = Space.CONSTANT, panels
     return nest
 

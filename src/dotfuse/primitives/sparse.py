@@ -12,12 +12,15 @@ from dotfuse.plan.sparse import Sparse, plan_sparse, saving
 from dotfuse.primitives.matmul import matmul
 from dotfuse.primitives.operands import is_immutable, is_traced, readable
 from dotfuse.runtime.arrays import element_strides, is_addressable
+from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.routine import Routine
 from dotfuse.runtime.threads import get_num_threads
 from dotfuse.targets.host import Machine, host_caches, host_target
 
 _GLANCE, _SAMPLES = 64, 1024  # elements read to dismiss plainly dense data, and to estimate the density of the rest
 _LEAST_PRODUCTS = 1 << 22  # a smaller product takes less time than a look at its data
+
+_routines: Cache[tuple[Sparse, Machine], Routine] = Cache(256)
 
 
 def sparse_matmul(
@@ -78,6 +81,8 @@ def _sample_places(count: int, rows: int, columns: int) -> tuple[np.ndarray, np.
     return (steps * 2**0.5 % 1 * rows).astype(np.intp), (steps * 3**0.5 % 1 * columns).astype(np.intp)
 
 
-@lru_cache(maxsize=256)
 def _routine(problem: Sparse, machine: Machine) -> Routine:
-    return Routine(plan_sparse(problem, machine), machine.target)
+    if (routine := _routines.get((problem, machine))) is None:
+        routine = Routine(plan_sparse(problem, machine), machine.target)
+        _routines.add((problem, machine), routine, routine.holdings)
+    return routine

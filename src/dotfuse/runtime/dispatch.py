@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.runtime.caches import Cache, array_holdings
 from dotfuse.runtime.core import core
 from dotfuse.runtime.guards import ABSENT, Argument, Attribute, Entry, EntryWriter, Item, Result, Returns, Unguardable
 from dotfuse.runtime.routine import Routine
@@ -30,14 +31,14 @@ _BUCKETS = 256
 class Dispatcher:
     """`call(*arguments)` runs the newest entry whose guards pass, or else gives `on_miss(*arguments)`.
 
-    It holds at most `capacity` entries, and drops the oldest first. Any number of threads may call and add at once:
-    a bucket is a tuple that is replaced whole, so a race can lose an entry but never leaves half of one.
+    It holds at most `capacity` entries, within the budget of all caches, and drops the oldest first. Any number of
+    threads may call and add at once: a bucket is a tuple that is replaced whole, so a race can lose an entry but never
+    leaves half of one.
     """
 
     def __init__(self, on_miss: Callable[..., Any], capacity: int = 512) -> None:
-        self._capacity = capacity
         self._buckets: list[tuple[Entry, ...]] = [()] * _BUCKETS
-        self._bucket_of: dict[bytes, int] = {}  # for each entry's words, oldest first
+        self._bucket_of: Cache[bytes, int] = Cache(capacity, self._unlist)  # for each entry's words
         self.call: Callable[..., Any] = core().dispatcher(self._buckets, on_miss)
 
     def add(
@@ -86,11 +87,9 @@ class Dispatcher:
         entry = writer.entry(get_num_threads(), returns, finish)
         key, bucket = entry.words, core().hash_arguments(*examples) % _BUCKETS
         self._remove(key)
-        self._bucket_of[key] = bucket
+        fixed = [feed for feed in feeds or () if isinstance(feed, np.ndarray)]
+        self._bucket_of.add(key, bucket, [*routine.holdings, *array_holdings(fixed)])
         self._buckets[bucket] = (entry, *self._listed(bucket))
-        if len(self._bucket_of) > self._capacity:
-            for oldest in list(self._bucket_of)[: -self._capacity]:
-                self._remove(oldest)
         return True
 
     def clear(self) -> None:
@@ -101,8 +100,11 @@ class Dispatcher:
         return len(self._bucket_of)
 
     def _remove(self, key: bytes) -> None:
-        if (bucket := self._bucket_of.pop(key, None)) is not None:
-            self._buckets[bucket] = self._listed(bucket)
+        if (bucket := self._bucket_of.drop(key)) is not None:
+            self._unlist(key, bucket)
+
+    def _unlist(self, key: bytes, bucket: int) -> None:
+        self._buckets[bucket] = self._listed(bucket)
 
     def _listed(self, bucket: int) -> tuple[Entry, ...]:
         """A race can put back an entry that was just removed. This drops it, so that the bound holds."""

@@ -1,6 +1,7 @@
 """A program whose kernels are loaded, ready to call."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,9 @@ from dotfuse.errors import ArgumentError, DTypeError, ShapeError
 from dotfuse.ir.layout import interleaves
 from dotfuse.ir.once import made_once
 from dotfuse.ir.types import ArrayType
-from dotfuse.plan.program import Array, Program
+from dotfuse.plan.program import Array, Program, leaves
 from dotfuse.runtime.arrays import address_of, as_array, copy_with_strides, has_strides
+from dotfuse.runtime.caches import array_holdings
 from dotfuse.runtime.core import core
 from dotfuse.runtime.encoding import Encoded, encode
 from dotfuse.runtime.guards import EntryWriter
@@ -22,14 +24,17 @@ from dotfuse.targets.families import Target
 
 Call = Callable[..., tuple[np.ndarray, ...]]
 
+_BYTES_PER_KERNEL = 8 << 10  # its plan and its share of the loaded code, measured roughly
+
 
 class Routine:
     """`label`, if it is set, makes DOTFUSE_VERBOSE log one line for each call instead of one for each kernel.
 
-    It holds that line's fields from the kind to the problem.
+    It holds that line's fields from the kind to the problem. `sources` are the constants that it was compiled from.
     """
 
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, sources: Iterable[np.ndarray] = ()) -> None:
+        self._sources = [(weakref.ref(owner), size) for owner, size in array_holdings(sources)]
         self.program, self.target = program, target
         self.label: str | None = None
         get_num_threads()  # settles the count that the native code reads
@@ -49,6 +54,13 @@ class Routine:
     def call_addresses_on_openmp(self) -> Call:
         """The same, but if an OpenMP runtime is loaded, the caller's team runs the tasks instead of our workers."""
         return unchecked_call(self.encoded.on_openmp()) if share_openmp_team() else self.call_addresses
+
+    @property
+    def holdings(self) -> list[tuple[Any, int]]:
+        """What a cache pays for it. Sources are listed so that those that are weights earn room for their panels."""
+        sources = [(owner, size) for reference, size in self._sources if (owner := reference()) is not None]
+        own = _BYTES_PER_KERNEL * len(list(leaves(self.program.steps)))
+        return [(self.program, own), *array_holdings(self.program.constants), *sources]
 
     def profile(self, *arguments: Any) -> list[float]:
         """Run once, and give the seconds spent in each of `leaves(program.steps)`."""

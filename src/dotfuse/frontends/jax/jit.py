@@ -20,6 +20,7 @@ from dotfuse.frontends.jax.translate import translate
 from dotfuse.frontends.jax.values import placeholder, to_numpy, wrapper
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.plan.options import Options
+from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.threads import get_num_threads
 
 _MAX_PROGRAMS = 256  # for each function; the oldest is dropped
@@ -111,7 +112,9 @@ class Jitted:
             raise kind(f"JAX refuses the options {options}: {error}") from None
         self.eval_shape, self.trace = self._on_xla.eval_shape, self._on_xla.trace
         self._static = _static_places(fun, options.get("static_argnums"), options.get("static_argnames"))
-        self._programs: dict[Hashable, _Program] = {}
+        # JAX keeps each trace too, with the arrays that it captured.
+        forget_traces = self._on_xla.clear_cache
+        self._programs: Cache[Hashable, _Program] = Cache(_MAX_PROGRAMS, lambda *_: forget_traces())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Under grad, vmap or an outer jit, JAX must see the function's own equations.
@@ -152,10 +155,10 @@ class Jitted:
         key = tree, static, trace_context(), get_num_threads(), *map(_aval if only_arrays else _checked_aval, leaves)
         program = self._programs.get(key)
         if program is None:
-            program = _Program(self._on_xla.trace(*args, **kwargs), excess_precision(self._allow_excess_precision))
-            if len(self._programs) >= _MAX_PROGRAMS:
-                self._programs.pop(list(self._programs)[0], None)  # noqa: RUF015 - another thread may be adding one
-            self._programs[key] = program
+            traced = self._on_xla.trace(*args, **kwargs)
+            program = _Program(traced, excess_precision(self._allow_excess_precision))
+            captured = [(x, x.nbytes) for x in traced.jaxpr.consts if isinstance(x, np.ndarray | jax.Array)]
+            self._programs.add(key, program, program.compiled.holdings + captured)
         return program, leaves, only_arrays
 
     def _separated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...]]:

@@ -1,7 +1,6 @@
 """The rarer primitives. JAX lowers each to HLO, and one that needs a custom call runs on XLA as a step."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ from dotfuse.ir import ops
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.types import S32, ArrayType
 from dotfuse.passes.rewrite import all_nodes, inline
+from dotfuse.runtime.caches import Cache, graph_holdings
 
 # Each step that has an effect takes one of these and gives the next, which keeps the steps alive and in order.
 TOKEN = ArrayType(S32, ())
@@ -47,8 +47,17 @@ def _refuse(call: CustomCall) -> None:
     raise _NeedsXla
 
 
-@lru_cache(maxsize=1024)
+_graphs: Cache[Hashable, tuple[Graph | None]] = Cache(1024)
+
+
 def _lowered(application: _Application, settings: Hashable) -> Graph | None:
+    if (found := _graphs.get((application, settings))) is None:
+        graph = _lower(application)
+        found = _graphs.add((application, settings), (graph,), graph_holdings(graph) if graph else ())
+    return found[0]
+
+
+def _lower(application: _Application) -> Graph | None:
     arguments = list(map(placeholder, application.avals))
     text = internals.hlo_text(application.jitted().trace(*arguments))
     try:

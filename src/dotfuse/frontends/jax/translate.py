@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import Literal
 
 from dotfuse.frontends.jax import internals, through_xla
 from dotfuse.frontends.jax.primitives import RULES
 from dotfuse.frontends.jax.values import is_key, to_numpy, type_of
 from dotfuse.ir import build, ops
+from dotfuse.ir.constants import interned
 from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.types import S32, ArrayType
 
@@ -64,7 +66,8 @@ class _Translator:
         if key not in self.constants:
             array = to_numpy(value, aval)
             # A NumPy array may be changed later, and `jax.jit` would not see that either.
-            self.constants[key] = value, ops.constant(value=array if isinstance(value, jax.Array) else array.copy())
+            kept = interned(array, np.asarray if isinstance(value, jax.Array) else np.array)
+            self.constants[key] = value, ops.constant(value=kept)
         return self.constants[key][1]
 
     def _equation(self, equation: Any, operands: list[Node]) -> Sequence[Node]:

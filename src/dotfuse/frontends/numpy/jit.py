@@ -5,10 +5,12 @@ import inspect
 import pickle
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, overload
 from weakref import ref
+
+import numpy as np
 
 from dotfuse.errors import ArgumentError, DTypeError, ShapeError
 from dotfuse.frontends.executable import Executable
@@ -18,6 +20,7 @@ from dotfuse.frontends.numpy.rebinding import rebound
 from dotfuse.frontends.numpy.segments import Literals, Memo
 from dotfuse.frontends.numpy.trace import Trace, active
 from dotfuse.frontends.numpy.trees import Static
+from dotfuse.runtime.caches import Cache, array_holdings
 from dotfuse.runtime.dispatch import Dispatcher
 
 MAX_SIGNATURES = 256
@@ -44,13 +47,10 @@ class _Signature:
         self.literals = Literals()
         self.misses = 0
 
-
-def _bounded(table: dict[Any, Any], key: Any, value: Any, limit: int) -> Any:
-    """Add an entry unless another thread has, and drop the oldest."""
-    value = table.setdefault(key, value)
-    for oldest in list(table)[:-limit] if len(table) > limit else ():
-        table.pop(oldest, None)
-    return value
+    def holdings(self) -> Iterator[tuple[Any, int]]:
+        for replay in self.replays:
+            yield from replay.segment.compiled.holdings
+            yield from array_holdings(feed for feed in replay.feeds if isinstance(feed, np.ndarray))
 
 
 class Jitted:
@@ -67,8 +67,8 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._settings = function, settings
         self._memo = Memo(getattr(function, "__name__", "main").strip("<>"), settings.allow_excess_precision)
-        self._signatures: dict[Any, _Signature] = {}
-        self._nested: dict[Hashable, Dispatcher] = {}  # by structure; these take the leaves
+        self._signatures: Cache[Any, _Signature] = Cache(MAX_SIGNATURES)
+        self._nested: Cache[Hashable, Dispatcher] = Cache(MAX_STRUCTURES)  # by structure; these take the leaves
         self._expected: tuple[Any, list[str]] | None = None  # the only arguments that it takes, in an Executable
         self._dispatcher = Dispatcher(self._on_miss)
         self.__call__ = self._dispatcher.call
@@ -107,15 +107,15 @@ class Jitted:
             return signature
         if ref in map(type, call.key):
             for key in [key for key in list(self._signatures) if any(type(k) is ref and k() is None for k in key)]:
-                self._signatures.pop(key, None)  # an argument has gone, such as a constant that was built in
+                self._signatures.drop(key)  # an argument has gone, such as a constant that was built in
         fresh = _Signature()
         if signature is not None:
             fresh.proofs, fresh.literals = signature.proofs + 1, signature.literals
-            self._signatures.pop(call.key, None)
+            self._signatures.drop(call.key)
         if call.has_key and fresh.proofs < MAX_PROOFS:
             roots = [self._function, *call.objects, *trees.fixed_parts(call.structure[0])]
             fresh.watches = [] if self._settings.pure else purity.prove(roots)
-        return _bounded(self._signatures, call.key, fresh, MAX_SIGNATURES)
+        return self._signatures.add(call.key, fresh)
 
     def _prepare(self, signature: _Signature, call: Call, *, runs: bool) -> tuple[Any, Replay | None, Any]:
         """A replay that serves the call, or else its result; and the compiled code."""
@@ -131,6 +131,7 @@ class Jitted:
         signature.written = signature.written | trace.written
         if fresh is not None:
             signature.replays = (fresh, *signature.replays[: MAX_REPLAYS - 1])
+            self._signatures.add(call.key, signature, signature.holdings())
             return None, fresh, fresh.segment.compiled
         if static and not trace.aliased:
             signature.watches = None
@@ -147,7 +148,7 @@ class Jitted:
         if call.options or any(call.structure[0][2]):
             dispatcher = self._nested.get(call.structure)  # type: ignore[assignment]
             if dispatcher is None:
-                dispatcher = _bounded(self._nested, call.structure, Dispatcher(lambda *_: _MISS), MAX_STRUCTURES)
+                dispatcher = self._nested.add(call.structure, Dispatcher(lambda *_: _MISS))
         returns = replay.native_returns()
         finish = replay.finish if returns is None else None
         routine = replay.segment.compiled.routine

@@ -1,6 +1,7 @@
 """Compiled pieces of a trace, and the memory that lets a repeated trace find them again."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.layout import dense_strides
 from dotfuse.plan.options import Options
 from dotfuse.runtime.arrays import element_strides
+from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.threads import get_num_threads
 
 MAX_COMPILED = 256
@@ -47,6 +49,11 @@ class Segment(NamedTuple):
         return results
 
 
+def _forget_ops(built: dict[Any, Any], *evicted: Any) -> None:
+    """They hold the constants of the code that was evicted."""
+    built.clear()
+
+
 class Memo:
     """What one function's traces have built.
 
@@ -57,7 +64,7 @@ class Memo:
     def __init__(self, name: str, allow_excess_precision: bool) -> None:
         self.name, self.allow_excess_precision = name, allow_excess_precision
         self.built: dict[Any, Any] = {}
-        self.compiled: dict[Any, compiler.Compiled] = {}
+        self.compiled: Cache[Any, compiler.Compiled] = Cache(MAX_COMPILED, partial(_forget_ops, self.built))
         self.compiles = 0
         self.load = 0
         self.longest_trace = 0
@@ -88,7 +95,8 @@ class Memo:
                 destinations=tuple(out.destination for out in outputs),
             )
             graph = Graph(parameters, [out.node for out in outputs], self.name)
-            compiled = self.compiled[key] = compiler.compile_graph(graph, options)
+            compiled = compiler.compile_graph(graph, options)
+            self.compiled.add(key, compiled, compiled.holdings)
             self.compiles += 1
         return compiled
 

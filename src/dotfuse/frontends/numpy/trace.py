@@ -15,6 +15,7 @@ from dotfuse.frontends.numpy.captures import Capture, Lender, sample
 from dotfuse.frontends.numpy.segments import Check, Literals, Memo, Output, Segment
 from dotfuse.frontends.numpy.views import Order, address
 from dotfuse.ir import build, ops
+from dotfuse.ir.constants import interned
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import DType
 from dotfuse.runtime.arrays import as_array
@@ -83,7 +84,7 @@ def _parameter(number: int, dtype: DType, shape: tuple[int, ...]) -> Node:
 
 
 def _constant(array: np.ndarray) -> Node:
-    return ops.constant(value=array if is_frozen(array) else snapshot(array))
+    return ops.constant(value=array if is_frozen(array) else interned(array, snapshot))
 
 
 def exact(value: Any) -> Hashable:

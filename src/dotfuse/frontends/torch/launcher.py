@@ -21,6 +21,7 @@ from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import S32, S64
 from dotfuse.plan.options import Options
+from dotfuse.runtime.routine import Routine
 
 Launcher = Callable[..., Sequence[torch.Tensor]]
 
@@ -92,7 +93,7 @@ class _Builder:
         self.returned.append("failed")
         self.afterwards.append(f"if failed: {self.text.refer(_raise)}({self.text.refer(failures)}[failed - 1])")
 
-    def call(self, specialise: bool) -> None:
+    def call(self, specialise: bool) -> Routine:
         nodes, result_strides, destinations = zip(*self.outputs, strict=True)
         options = Options(
             specialise=specialise,
@@ -101,13 +102,13 @@ class _Builder:
             destinations=destinations,
         )
         routine = compile_graph(Graph([parameter.node for parameter in self.parameters], nodes), options).routine
-        self.text.refer(routine)  # it owns the code and the constants
         addresses = listed(parameter.address for parameter in self.parameters)
         assignment = f"{listed(self.returned)}= " if self.returned else ""
         self.text.lines += [
             f"{assignment}{self.text.refer(routine.call_addresses_on_openmp)}({addresses})",
             *self.afterwards,
         ]
+        return routine
 
 
 class _PaddingBuilder(_Builder):
@@ -147,7 +148,8 @@ def make_launcher(
 ) -> Launcher:
     """The launcher takes `arguments` like these, one for each input of the part, and gives its outputs.
 
-    `padded` is the number of the growing input, and the amount of padding that these arguments get.
+    `padded` is the number of the growing input, and the amount of padding that these arguments get. The launcher's
+    `routine` owns the code and the constants.
     """
     builder = _PaddingBuilder(part, padded[0], arguments, padded[1]) if padded else _Builder()
     context, names = builder.context, [f"a{number}" for number in range(len(arguments))]
@@ -167,6 +169,9 @@ def make_launcher(
     builder.outputs += [(known[new], None, numbers[known[target]]) for target, new in part.writes.items()]
     if context.checks:
         builder.check(context.checks)
-    builder.call(specialise=not any(step.varies for step in part.steps))
+    routine = builder.call(specialise=not any(step.varies for step in part.steps))
     builder.text.lines.append(f"return ({listed(results)})")
-    return builder.text.define("launch", names)
+    launcher = builder.text.define("launch", names)
+    # A weight's name, by which its panels are found, lasts only as long as its array.
+    vars(launcher).update(sources=constants, routine=routine)
+    return launcher

@@ -14,6 +14,7 @@ from dotfuse.frontends.torch.launcher import Launcher, make_launcher
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.tensors import as_array
 from dotfuse.frontends.torch.trace import Trace, Value
+from dotfuse.runtime.caches import Cache, note_weight
 
 # A part keeps launchers up to this many steps in all, so a small part keeps more of them than a whole model does.
 KEPT_STEPS = 1 << 15
@@ -36,7 +37,8 @@ def version_of(weight: torch.Tensor) -> int | None:
 def _snapshot(weight: torch.Tensor) -> np.ndarray:
     """The weight's own memory. The array keeps it alive, so no other tensor can appear at its address."""
     key = weight.data_ptr(), version_of(weight), weight.dtype, weight.shape, weight.stride()
-    return _snapshots.setdefault(key, as_array(weight))
+    note_weight(array := _snapshots.setdefault(key, as_array(weight)))
+    return array
 
 
 @dataclass
@@ -55,8 +57,8 @@ class Plans:
         self.part, self.growing = part, padding.growing_input(part)
         self.literals = {value: trace.constants[value] for value in part.inputs if value in trace.constants}
         self.frozen = {value: number for number, value in enumerate(part.inputs) if value in trace.weights}
-        self.limit = min(max(KEPT_STEPS // (len(part.steps) + 1), KEPT_LAUNCHERS[0]), KEPT_LAUNCHERS[-1])
-        self.launchers: dict[tuple[Hashable, Hashable], Launcher] = {}
+        limit = min(max(KEPT_STEPS // (len(part.steps) + 1), KEPT_LAUNCHERS[0]), KEPT_LAUNCHERS[-1])
+        self.launchers: Cache[tuple[Hashable, Hashable], Launcher] = Cache(limit)
         self.instances: dict[tuple[int, ...], _Instance] = {}
         self.lock = threading.RLock()
 
@@ -71,9 +73,9 @@ class Plans:
             if launcher is None:
                 constants = {value: _snapshot(tensor) for value, tensor in (self.literals | weights).items()}
                 launcher = make_launcher(self.part, arguments, constants, padded)
-            self.launchers[shared] = self.launchers[key] = launcher
-            while len(self.launchers) > self.limit:
-                self.launchers.pop(next(iter(self.launchers)), None)
+            for name in dict.fromkeys((shared, key)):
+                if name not in self.launchers:
+                    self.launchers.add(name, launcher, vars(launcher)["routine"].holdings)
             return launcher
 
     def padding_for(self, arguments: Sequence[Any]) -> tuple[int, int] | None:
@@ -108,4 +110,4 @@ class Plans:
     def drop(self, stamp: Hashable) -> None:
         for key in list(self.launchers):
             if key[1] == stamp:
-                self.launchers.pop(key, None)
+                self.launchers.drop(key)
