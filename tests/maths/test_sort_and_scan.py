@@ -129,12 +129,14 @@ def test_top_k(dtype, largest, target):
 
 @each_target
 @pytest.mark.parametrize("reverse", [False, True])
-def test_running_sums_match_a_plain_loop(reverse, target):
+@pytest.mark.parametrize("running", [F32, F64], ids=["ordered", "wide"])
+def test_running_sums_match_a_plain_loop(running, reverse, target):
     for shape, dim in [((1000,), 0), ((13, 501), 1), ((50, 3), 0), ((3, 40, 2100), 1), ((300, 130), 0), ((1, 1), 0)]:
         x = np.random.default_rng(shape).normal(size=shape).astype(F32)
         attributes = {"dim": dim, "reverse": reverse, "combiner": combiner("add", F32)}
-        (found,) = run(ops.scan, x, np.zeros((), F32), target=target, **attributes)
-        np.testing.assert_array_equal(found, np.flip(np.flip(x, dim).cumsum(dim), dim) if reverse else x.cumsum(dim))
+        (found,) = run(ops.scan, x, np.zeros((), F32), target=target, ordered=running == F32, **attributes)
+        turned = (dim,) if reverse else ()
+        np.testing.assert_array_equal(found, np.flip(np.flip(x, turned).cumsum(dim, running), turned).astype(F32))
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -15,7 +15,10 @@ def emit_scan(module: Module, spec: ScanSpec) -> None:
     entry, count = Entry(module), len(spec.dtypes)
     b = entry.b
     addresses = [entry.address(number, dtype) for number, dtype in enumerate(spec.dtypes * 3)]
-    arrays, initials = addresses[: 2 * count], [b.load(at) for at in addresses[2 * count :]]
+    arrays = addresses[: 2 * count]
+    initials = [
+        b.load(at).cast(term.dtype) for at, term in zip(addresses[2 * count :], spec.combiner.terms, strict=False)
+    ]
     first, stop = task_rows(entry, spec.rows)
     with b.loop(first, stop, spec.interleaved) as row:
         # A short group repeats its last row.
@@ -36,18 +39,21 @@ def _along(entry: Entry, spec: ScanSpec) -> Iterator[list[Index]]:
         yield [place * entry.number(step) for step in spec.steps]
 
 
+def _combined(spec: ScanSpec, totals: Sequence[Value], elements: Sequence[Value]) -> list[Value]:
+    widened = [element.cast(total.dtype) for element, total in zip(elements, totals, strict=True)]
+    return emit_formula(totals[0].b, spec.combiner, [*totals, *widened])
+
+
 def _scan_rows(entry: Entry, spec: ScanSpec, rows: Sequence[Sequence[Pointer]], initials: Sequence[Value]) -> None:
     b, count = entry.b, len(initials)
     totals = [[b.variable(initial) for initial in initials] for _ in rows]
     with _along(entry, spec) as offsets:
         for starts, running in zip(rows, totals, strict=True):
             places = [start + offset for start, offset in zip(starts, offsets, strict=True)]
-            arguments = [*(total.get() for total in running), *(b.load(at) for at in places[:count])]
-            for total, at, value in zip(
-                running, places[count:], emit_formula(b, spec.combiner, arguments), strict=True
-            ):
+            values = _combined(spec, [total.get() for total in running], [b.load(at) for at in places[:count]])
+            for total, at, value in zip(running, places[count:], values, strict=True):
                 total.set(value)
-                b.store(at, value)
+                b.store(at, value.cast(at.dtype))
 
 
 def _scan_strip(
@@ -57,18 +63,20 @@ def _scan_strip(
     most = entry.number(strips.width)
     width = b.smaller(most, entry.number(strips.columns) - row % entry.number(strips.total) * most)
     whole = width & -lanes
-    totals = [(entry.scratch + i * STRIP_BYTES).to(dtype) for i, dtype in enumerate(spec.dtypes)]
+    totals = [(entry.scratch + i * STRIP_BYTES).to(initial.dtype) for i, initial in enumerate(initials)]
     with b.loop(0, width, lanes) as column:
         for total, initial in zip(totals, initials, strict=True):
             b.store(total + column, b.splat(initial, lanes))
 
     def advance(places: Sequence[Pointer], column: Index, mask: Value | None) -> None:
-        arguments = [b.load(total + column, lanes) for total in totals]
-        for at, is_repeated in zip(places[:count], strips.repeated, strict=False):
-            arguments.append(b.load(at) if is_repeated else b.load(at + column, lanes, mask))
-        for total, at, value in zip(totals, places[count:], emit_formula(b, spec.combiner, arguments), strict=True):
+        elements = [
+            b.load(at) if is_repeated else b.load(at + column, lanes, mask)
+            for at, is_repeated in zip(places[:count], strips.repeated, strict=False)
+        ]
+        values = _combined(spec, [b.load(total + column, lanes) for total in totals], elements)
+        for total, at, value in zip(totals, places[count:], values, strict=True):
             b.store(total + column, value)
-            b.store(at + column, value, mask)
+            b.store(at + column, value.cast(at.dtype), mask)
 
     with _along(entry, spec) as offsets:
         places = [start + offset for start, offset in zip(starts, offsets, strict=True)]

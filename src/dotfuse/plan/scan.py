@@ -1,13 +1,15 @@
-"""Plans a running reduction. Elements are always combined in order, so results match a plain loop."""
+"""Plans a running reduction. Elements are always combined in order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import DType
+from dotfuse.ir.types import F32, F64, DType
 from dotfuse.plan.cost import ceil_div, round_up
-from dotfuse.plan.formula import Formula, formula_of
+from dotfuse.plan.formula import Formula, Term, constant_term, formula_of
 from dotfuse.plan.parameters import Number, Parameters
 from dotfuse.plan.program import Launch, Operand
 from dotfuse.plan.rows import Dim, Rows, describe, launch, other_dims, share_rows
@@ -15,6 +17,7 @@ from dotfuse.targets.host import Machine
 
 STRIP_BYTES = 4096  # the most running values that one array keeps
 _INTERLEAVED_ROWS = 4  # enough to hide the latency of an addition
+_TIED_TO_A_WIDTH = frozenset({"convert", "bitcast-convert", "reduce-precision"})
 
 
 class Strips(NamedTuple):
@@ -31,8 +34,8 @@ class Strips(NamedTuple):
 class ScanSpec:
     """The addresses are those of the inputs, the outputs and the initial values."""
 
-    combiner: Formula
-    dtypes: tuple[DType, ...]
+    combiner: Formula  # its arguments have the types of the running values
+    dtypes: tuple[DType, ...]  # of the arrays
     rows: Rows
     length: Number
     steps: tuple[Number, ...]  # the stride of each input and output along the scan
@@ -45,10 +48,13 @@ def plan_scan(node: Node, inputs: Sequence[Operand], outputs: Sequence[Operand],
     axis, count, parameters = node.attrs["dim"], len(outputs), Parameters()
     arrays, dtypes = [*inputs[:count], *outputs], tuple(output.type.dtype for output in outputs)
     dims, length = other_dims(arrays, axis), node.shape[axis]
+    combiner = formula_of(node.attrs["combiner"])
+    if not node.attrs["ordered"]:
+        combiner = _without_drift(combiner)
     strips, interleaved, row_cycles = None, 1, 2 * length
     if dims and dims[-1].size > 2 and set(dims[-1].strides[:count]) <= {0, 1} and set(dims[-1].strides[count:]) == {1}:
         columns, strides = dims.pop()
-        widest = max(dtypes, key=lambda dtype: dtype.itemsize)
+        widest = max((term.dtype for term in combiner.terms[:count]), key=lambda dtype: dtype.itemsize)
         lanes = min(machine.target.lanes(widest), 1 << (columns - 1).bit_length())
         shares = 1 if dims else machine.threads
         width = min(STRIP_BYTES // widest.itemsize, round_up(ceil_div(columns, shares), 64))
@@ -60,8 +66,21 @@ def plan_scan(node: Node, inputs: Sequence[Operand], outputs: Sequence[Operand],
         interleaved = _INTERLEAVED_ROWS
     rows, tasks = share_rows(dims, row_cycles, machine, parameters, interleaved)
     steps = tuple(parameters.stride(array.strides[axis]) for array in arrays)
-    combiner, reverse = formula_of(node.attrs["combiner"]), node.attrs["reverse"]
-    spec = ScanSpec(combiner, dtypes, rows, parameters.free(length), steps, reverse, interleaved, strips)
+    spec = ScanSpec(combiner, dtypes, rows, parameters.free(length), steps, node.attrs["reverse"], interleaved, strips)
     plan = f"vectors of {strips.lanes} columns" if strips else f"rows in groups of {interleaved}"
     info = describe("scan", node, arrays, plan)
     return launch(spec, [*arrays, *inputs[count:]], parameters, tasks, count * STRIP_BYTES if strips else 0, info)
+
+
+def _without_drift(combiner: Formula) -> Formula:
+    """Arithmetic on f32 runs in f64. A running sum in f32 is 1% off after a million terms, and stalls at 2**24."""
+    rounds = any(term.op in ("add", "multiply") and term.dtype == F32 for term in combiner.terms)
+    if not rounds or any(term.op in _TIED_TO_A_WIDTH for term in combiner.terms):
+        return combiner
+    return combiner._replace(terms=tuple(_in_f64(term) if term.dtype == F32 else term for term in combiner.terms))
+
+
+def _in_f64(term: Term) -> Term:
+    if term.op == "constant":
+        return constant_term(np.frombuffer(term.detail, F32).astype(F64))
+    return term._replace(dtype=F64)

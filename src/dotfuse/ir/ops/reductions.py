@@ -69,11 +69,14 @@ def reduce_window(*operands: Node, window: Sequence[WindowDim], combiner: Graph)
 
 
 @op("scan")
-def scan(*operands: Node, dim: int, reverse: bool, combiner: Graph) -> Node:
-    """Not in HLO: the inclusive running `reduce` along `dim`, which a cumulative `reduce-window` becomes."""
+def scan(*operands: Node, dim: int, reverse: bool, combiner: Graph, ordered: bool = False) -> Node:
+    """Not in HLO: the inclusive running `reduce` along `dim`, which a cumulative `reduce-window` becomes.
+
+    An `ordered` one rounds after each element, as a plain loop does.
+    """
     arrays = _arrays_of("scan", operands, combiner)
     check_dims("scan", [dim], arrays[0].rank)
-    attrs = {"dim": dim, "reverse": reverse, "combiner": combiner}
+    attrs = {"dim": dim, "reverse": reverse, "combiner": combiner, "ordered": ordered}
     return Node("scan", operands, [array.type for array in arrays], attrs)
 
 

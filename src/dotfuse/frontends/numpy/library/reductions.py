@@ -135,12 +135,8 @@ def _scan(monoid: str, x: Node, axis: int) -> Node:
         return x
     values = build.cast(x, wide(x.dtype))
     start = ops.constant(value=build.identity(monoid, values.dtype))
-    window = [
-        ops.WindowDim(size, low=size - 1) if dim == axis else ops.WindowDim(1) for dim, size in enumerate(x.shape)
-    ]
-    return build.cast(
-        ops.reduce_window(values, start, window=window, combiner=build.combiner(monoid, values.dtype)), x.dtype
-    )
+    combiner = build.combiner(monoid, values.dtype)
+    return build.cast(ops.scan(values, start, dim=axis, reverse=False, combiner=combiner, ordered=True), x.dtype)
 
 
 @implements("accumulate")
