@@ -32,7 +32,7 @@ def assert_legal(graph):
     for node in all_nodes(graph):
         assert node.op in LEGAL
         dtypes = {each.dtype for each in (node, *node.operands)}
-        only_stores = node.op in STORES or (node.op == "update" and node.attrs["combiner"] is None)
+        only_stores = node.op in STORES or node.op == "update"  # the ops of a combiner are checked as nodes
         assert only_stores or node.op in ("convert", "dot") or not dtypes & NARROW_FLOATS, node
         assert only_stores or node.op in ("real", "imag", "complex") or not dtypes & COMPLEX, node
         assert node.op in CONTROL or all(each.size for each in (node, *node.operands)), node

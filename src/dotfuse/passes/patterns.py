@@ -37,6 +37,11 @@ def uniform_value(node: Node) -> Any:
     return None
 
 
+def is_small_part(count: int, array: Node) -> bool:
+    """Whether handling so many elements apart, in a pass or two of their own, beats one pass over `array`."""
+    return 4 * count <= array.size
+
+
 def long_dims(shape: Shape) -> list[int]:
     return [dim for dim, size in enumerate(shape) if size != 1]
 

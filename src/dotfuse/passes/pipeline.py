@@ -2,7 +2,7 @@
 
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import NARROW_FLOATS, S8, S32, U8
-from dotfuse.passes import algebra, dots, empties, folding, loops, softmax, views
+from dotfuse.passes import algebra, dots, empties, folding, loops, softmax, turns, views
 from dotfuse.passes.legal import basics, complex_numbers, convolution, indexing, padded_weights, products, windows
 from dotfuse.passes.orientation import is_turned_dot, orient_dots
 from dotfuse.passes.precision import widen
@@ -26,7 +26,8 @@ def optimise(graph: Graph, *, allow_excess_precision: bool) -> Graph:
     graph = rewrite(graph, _SIMPLIFY[allow_excess_precision])
     nodes = all_nodes(graph)
     if any(node.op == "while" for node in nodes):
-        graph = loops.drop_unused_carries(graph)
+        graph = turns.lighten_turns(loops.drop_unused_carries(graph), reassociate=allow_excess_precision)
+        graph = rewrite(graph, _SIMPLIFY[allow_excess_precision])
     if any(map(is_turned_dot, nodes)):
         graph = rewrite(orient_dots(graph), _SIMPLIFY[allow_excess_precision])
     if any(node.dtype in NARROW_FLOATS for node in nodes):

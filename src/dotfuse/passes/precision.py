@@ -75,7 +75,9 @@ class _Widener:
 
 def _takes_stored(node: Node) -> bool:
     if node.op in ("scatter", "update"):
-        return node.attrs["combiner"] is None or replaces(node.attrs["combiner"])
+        # With one index there is no running value to keep wide, and the rest of the array need not be converted.
+        is_single = node.op == "scatter" and node.operands[len(node.types)].size <= len(node.attrs["index_map"])
+        return is_single or node.attrs["combiner"] is None or replaces(node.attrs["combiner"])
     return node.op in _AS_STORED
 
 

@@ -9,6 +9,7 @@ from dotfuse.ir.graph import Graph, Node
 from dotfuse.passes.patterns import VIEWS
 from dotfuse.plan.cost import op_cost
 from dotfuse.plan.formula import is_elementwise
+from dotfuse.plan.overwrites import Overwrites, is_invariant
 
 MAX_KERNEL_NODES = 160  # for one result; it bounds compile time and recursion
 MAX_GROUP_NODES = 400
@@ -32,11 +33,7 @@ class Fusion(NamedTuple):
     reasons: dict[Node, str]  # why each is not fused into its users
     private: set[Node]  # used only inside their group, so never written to memory
     folding: set[Node]  # the stored values whose kernels hold a product or a reduction
-
-
-def is_invariant(loop: Node, carry: int) -> bool:
-    body = loop.attrs["body"]
-    return body.outputs[carry] is body.parameters[carry]
+    snapshots: set[Node]  # copied even if they are views, since what they read is about to change
 
 
 def is_symmetric(node: Node) -> bool:
@@ -66,7 +63,9 @@ class _Fuser:
     def __init__(self, graph: Graph, outputs: Collection[Node]) -> None:
         self.graph = graph
         self.pinned = dict.fromkeys(outputs, "it is a result")
-        self.order = {node: i for i, node in enumerate(graph.nodes)}
+        self.overwrites = Overwrites(graph)
+        self.nodes, self.order = self.overwrites.nodes, self.overwrites.order
+        self.snapshots: set[Node] = set()
         self.uses: dict[Node, set[Use]] = {node: set() for node in graph.nodes}
         self.paths: dict[tuple[int, Node, int], int] = {}
         self.folded: set[tuple[Node, int]] = set()  # the kernels that have their product or reduction
@@ -82,7 +81,7 @@ class _Fuser:
         self.costs = self._costs()
 
     def fusion(self) -> Fusion:
-        for node in reversed(self.graph.nodes):
+        for node in reversed(self.nodes):
             if node.op not in ("parameter", "constant"):
                 self._place(node)
         groups = self._groups()
@@ -93,7 +92,7 @@ class _Fuser:
             for node in group
             if node not in self.pinned and all(use.root in group for use in self.uses[node])
         }
-        return Fusion(groups, self.reasons, private, {node for node, _ in self.folded})
+        return Fusion(groups, self.reasons, private, {node for node, _ in self.folded}, self.snapshots)
 
     def _pin_triangle(self, product: Node) -> None:
         users = self.graph.users[product]
@@ -113,7 +112,7 @@ class _Fuser:
                     heapq.heappush(waiting, self.order[user])
             if not waiting:
                 break
-            node = self.graph.nodes[heapq.heappop(waiting)]
+            node = self.nodes[heapq.heappop(waiting)]
             if is_elementwise(node):
                 end = end if waiting else node
             elif node.op != "reshape" and (node.op != "transpose" or waiting):
@@ -139,6 +138,9 @@ class _Fuser:
 
     def _place(self, node: Node) -> None:
         uses = self.uses[node]
+        if self.overwrites.must_be_stored(node, {use.root for use in uses}):
+            self.snapshots.add(node)
+            self.pinned.setdefault(node, "it reads an array that is then updated in place")
         if reason := self.pinned.get(node) or self._reason_to_store(node, uses):
             self.reasons[node] = reason
             uses = {Use(node, 0, 0, WHOLE)}
@@ -175,7 +177,8 @@ class _Fuser:
         for i, operand in enumerate(node.operands):
             reach = _reach(node, i)
             if reach is None:
-                self.pinned.setdefault(operand, f"{node.origin} reads it from memory")
+                for stored in (operand, *_repeated_by(operand)):
+                    self.pinned.setdefault(stored, f"{node.origin} reads it from memory")
                 yield from ((operand, use._replace(path=-1, reach=REPEATED)) for use in uses)
             elif _is_pointwise(node) or node.op == "reshape":
                 yield from ((operand, use) for use in uses)
@@ -213,6 +216,14 @@ class _Fuser:
         fits = sum(self.counts[member, 0] for member in (node, *group)) <= MAX_GROUP_NODES
         same_space = node.shape == lead.shape or node not in self.pinned
         return fits and same_space and (_is_pointwise(lead) or _is_fold(lead))
+
+
+def _repeated_by(view: Node) -> Iterator[Node]:
+    """What the broadcasts in a view repeat. If that is in memory, the view needs none of its own."""
+    while view.op in VIEWS:
+        if view.op == "broadcast" and view.size > view.operands[0].size:
+            yield view.operands[0]
+        view = view.operands[0]
 
 
 def _reach(node: Node, operand: int) -> int | None:

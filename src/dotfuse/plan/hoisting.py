@@ -1,11 +1,41 @@
-"""Packing that a loop would repeat at every turn is done once, before it."""
+"""Work that a loop would repeat at every turn is done once, before it."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from dotfuse.plan.items import Control, Item
+from dotfuse.plan.buffers import Buffer, Stored
+from dotfuse.plan.items import Control, Item, rewritten
 from dotfuse.plan.nest import Nest, Packing
 from dotfuse.plan.products import is_compressed, packed_ahead
 from dotfuse.targets.families import Target
+
+
+def with_invariants_hoisted(loop: Control, carries: Sequence[Stored]) -> list[Item]:
+    """The passes leave in a loop what is cheaper to compute than to load. Where that is stored after all, it moves."""
+    writers = Counter(_writes([loop]))
+    changing, outside = set(writers), {array.buffer.owner for array in (*carries, loop.selector)}
+    before: list[Item] = []
+
+    def stays(item: Item) -> bool:
+        own = isinstance(item, Nest) and not item.fold and all(writers[b] == 1 for b in item.writes)
+        if not (own and outside.isdisjoint(item.writes) and changing.isdisjoint(item.reads)):
+            return True
+        before.append(item)
+        changing.difference_update(item.writes)
+        return False
+
+    parts = [rewritten(part, lambda run: list(filter(stays, run))) for part in loop.parts]
+    return [*before, replace(loop, parts=parts)]
+
+
+def _writes(items: Sequence[Item]) -> Iterator[Buffer]:
+    for item in items:
+        if isinstance(item, Control):
+            for part in item.parts:
+                yield from _writes(part)
+        else:
+            yield from item.writes
 
 
 def with_packing_hoisted(items: list[Item], target: Target) -> list[Item]:

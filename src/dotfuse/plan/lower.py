@@ -8,11 +8,13 @@ from dotfuse.ir.types import PRED, ArrayType, Shape
 from dotfuse.passes.patterns import VIEWS, uniform_value
 from dotfuse.plan.buffers import Buffer, Stored, dense_temporary, stored_constant, temporary
 from dotfuse.plan.formula import formula_of, is_elementwise
-from dotfuse.plan.fusion import fuse, is_invariant
+from dotfuse.plan.fusion import fuse
+from dotfuse.plan.hoisting import with_invariants_hoisted
 from dotfuse.plan.indexing import sliced
 from dotfuse.plan.inline import Inliner
 from dotfuse.plan.items import Control, Item, Whole
 from dotfuse.plan.nest import Nest
+from dotfuse.plan.overwrites import is_invariant, replaced_operands, unreshaped
 from dotfuse.plan.sharing import Sharing
 
 MAX_WOVEN = 4  # parts
@@ -124,7 +126,8 @@ class _Lowering:
         lead = group[0]
         inliner = self._inliner(lead.shape)
         values = {node: inliner.value(node, inliner.here) for node in group}
-        if lead.op in VIEWS and (lead, 0) not in self.wanted and (view := inliner.as_view()):
+        may_alias = lead.op in VIEWS and (lead, 0) not in self.wanted and lead not in self.fusion.snapshots
+        if may_alias and (view := inliner.as_view()):
             self.stored[lead] = view
             return
         order = inliner.natural_order()
@@ -190,14 +193,19 @@ class _Lowering:
         self._fill_part(node, places[0], inside, x)
         return places
 
+    def _start_as_copies(self, node: Node, places: list[Stored], reason: str) -> None:
+        """Each copy is dropped later if its result can take the operand's memory."""
+        for result, operand in replaced_operands(node).items():
+            place = places[result]
+            self._fill(place, operand, reason, node if node.op == "update" else None)
+            old = self.stored.get(operand) or self.stored.get(unreshaped(operand))
+            if old and old.buffer in self.temporaries and old.layout.is_row_major and place.layout.is_row_major:
+                self.reusable.append((old.buffer, place.buffer))
+
     def _update(self, node: Node, places: list[Stored]) -> Sequence[Stored]:
         count, combiner = node.attrs["count"], node.attrs["combiner"]
         updates, (applies, *starts) = node.operands[count : 2 * count], node.operands[2 * count :]
-        for place, array in zip(places, node.operands, strict=False):
-            self._fill_part(node, place, place.layout, array)
-            old = self.stored.get(array)
-            if old and old.buffer in self.temporaries and old.layout == place.layout and place.layout.is_row_major:
-                self.reusable.append((old.buffer, place.buffer))
+        self._start_as_copies(node, places, self.fusion.reasons[node])
         inliner = self._inliner(applies.shape)
         values = [inliner.value(update, inliner.here) for update in updates]
         targets = [inliner.indexed(node, place, starts, inliner.here) for place in places]
@@ -212,20 +220,18 @@ class _Lowering:
         return places
 
     def _while(self, node: Node, places: list[Stored]) -> Sequence[Stored]:
-        changing: list[Stored | None] = []
-        for i, initial in enumerate(node.operands):
-            if is_invariant(node, i):
-                places[i] = self.stored[initial]
-            else:
-                self._fill(places[i], initial, "a loop carries it")
-            changing.append(None if is_invariant(node, i) else places[i])
+        self._start_as_copies(node, places, "a loop carries it")
+        changing = [None if is_invariant(node, i) else place for i, place in enumerate(places)]
+        places = [place or self.stored[initial] for place, initial in zip(changing, node.operands, strict=True)]
         flag = dense_temporary(ArrayType(PRED, ()))
         parts = lower(node.attrs["condition"], places, [flag]), lower(node.attrs["body"], places, changing)
-        self.items.append(Control(True, flag, parts))
+        self.items += with_invariants_hoisted(Control(True, flag, parts), places)
         return places
 
     def _conditional(self, node: Node, places: list[Stored]) -> Sequence[Stored]:
-        index, *operands = (self.stored[operand] for operand in node.operands)
+        self._start_as_copies(node, places, "a branch may update it")
+        updated = {operand: places[result] for result, operand in replaced_operands(node).items()}
+        index, *operands = (updated.get(operand) or self.stored[operand] for operand in node.operands)
         self.items.append(Control(False, index, [lower(branch, operands, places) for branch in node.attrs["branches"]]))
         return places
 

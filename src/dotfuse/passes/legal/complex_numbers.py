@@ -166,22 +166,26 @@ def _split_parameters(parameters: Sequence[Node]) -> list[Node]:
     return [ops.parameter(dtype=part.dtype, shape=()) for part in _split(parameters)]
 
 
-@_on_complex("reduce", "scan", "update")
-def combine_parts(node: Node) -> Replacement:
-    combiner, count = node.attrs["combiner"], len(node.types)
-    if combiner is None:
+@_on_complex("update")
+def combine_in_place(node: Node) -> Replacement:
+    """The array stays whole. A plain combiner is spelled out, which the rewriter does for no other user of it."""
+    combiner = node.attrs["combiner"]
+    if combiner is None or not build.monoid_of(combiner):
         return None
-    values, addressing = node.operands[: 2 * count], node.operands[2 * count :]
+    spelled = [ops.elementwise("complex", *_parts(output)) for output in combiner.outputs]
+    return ops.results(rebuilt(node, node.operands, combiner=Graph(combiner.parameters, spelled, combiner.name)))
+
+
+@_on_complex("reduce", "scan")
+def combine_parts(node: Node) -> Replacement:
+    combiner = node.attrs["combiner"]
     if build.monoid_of(combiner) == "add" and node.op != "reduce":  # a reduction takes both parts in one pass
         add = build.combiner("add", real_part(node.dtype))
-        sums = [rebuilt(node, [*parts, *addressing], combiner=add) for parts in zip(*map(_parts, values), strict=True)]
+        sums = [rebuilt(node, parts, combiner=add) for parts in zip(*map(_parts, node.operands), strict=True)]
         return ops.elementwise("complex", *sums)
     parameters = _split_parameters(combiner.parameters)
     outputs = _split(inline(combiner, _rejoined(iter(parameters), [p.dtype for p in combiner.parameters])))
-    attrs = {"count": len(outputs)} if node.op == "update" else {}
-    combined = rebuilt(
-        node, [*_split(values), *addressing], combiner=Graph(parameters, outputs, combiner.name), **attrs
-    )
+    combined = rebuilt(node, _split(node.operands), combiner=Graph(parameters, outputs, combiner.name))
     return _rejoined(iter(ops.results(combined)), [dtype for dtype, _ in node.types])
 
 
