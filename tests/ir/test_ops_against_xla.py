@@ -10,6 +10,7 @@ from hlo_oracle import assert_function_matches_xla, assert_matches_xla, assert_s
 from jax import lax
 
 from dotfuse.hlo.parser import parse
+from dotfuse.hlo.printer import to_text
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.ops.arithmetic import PLAIN
 from dotfuse.ir.types import BY_NAME, NAMES
@@ -51,9 +52,8 @@ def test_integer_corner_cases(name):
 @pytest.mark.parametrize(("name", "tolerance"), [("f32", 1e-6), ("f64", 1e-14)])
 def test_float_corner_cases(name, tolerance):
     dtype, values = BY_NAME[name], [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -0.5, 1, -1, 2.5, -1.5, 7]
-    names = [
-        op for op, (_, dtypes) in PLAIN.items() if dtype in dtypes and op not in ("is-finite", "complex", *SPELLED_OUT)
-    ]
+    skipped = ("is-finite", "complex", "log2", "log10", *SPELLED_OUT)
+    names = [op for op, (_, dtypes) in PLAIN.items() if dtype in dtypes and op not in skipped]
     assert_matches_xla(every_op_on(dtype, names, len(values) ** 2), every_pair(values, dtype), tolerance)
 
 
@@ -61,6 +61,17 @@ def test_ops_that_jax_spells_out():
     x = np.array([np.nan, np.inf, -np.inf, 0, 0.3, -0.9, 1, 2.5], "f4")
     expected = [np.asarray(getattr(lax, name)(x)) for name in SPELLED_OUT]
     assert_same(evaluate(parse(every_op_on(x.dtype, SPELLED_OUT, 8)), [x, x]), expected, 1e-6)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("f32", 1e-6), ("f64", 1e-14), ("c64", 1e-6)])
+@np.errstate(all="ignore")
+def test_logarithms_are_printed_in_ops_that_xla_has(name, tolerance):
+    x = np.array([0.3, -2, 7, 1, 2**29, 2.0**-59, 1000, 1e9], BY_NAME[name])
+    text = to_text(parse(every_op_on(x.dtype, ["log2", "log10"], 8)))
+    assert_matches_xla(text, [x, x], tolerance)
+    found = evaluate(parse(text), [x, x])
+    assert_same(found, [np.log2(x), np.log10(x)], tolerance)
+    assert [*found[0][3:6], *found[1][6:]] == [0, 29, -59, 3, 9]
 
 
 def test_conversions_and_rounding():

@@ -30,7 +30,7 @@ REFERENCES = {
     "logistic": lambda x: 1 / (1 + np.exp(-x)), "tanh": np.tanh, "erf": long_erf, "sine": np.sin, "cosine": np.cos,
     "tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan2": np.arctan2, "sinh": np.sinh, "cosh": np.cosh,
     "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh, "power": np.power, "cbrt": np.cbrt,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "rsqrt": lambda x: 1 / np.sqrt(x), "log2": np.log2, "log10": np.log10,
 }  # fmt: skip
 
 
@@ -134,3 +134,33 @@ def test_exact_values_are_exact(dtype, target):
     assert run("cbrt", [n**3 for n in range(-99, 99)]) == list(range(-99, 99))
     bases, exponents = zip(*[(base, n) for base in range(-10, 11) for n in range(8)], strict=True)
     assert run("power", bases, exponents) == [base**n for base, n in zip(bases, exponents, strict=True)]
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("base", [2, 10])
+def test_logarithms_at_and_beside_the_powers_of_their_base(base, dtype, target):
+    op, info = f"log{base}", np.finfo(dtype)
+    least = info.smallest_subnormal if base == 2 else info.tiny
+    exponents = np.arange(np.ceil(REFERENCES[op](float(least))), REFERENCES[op](float(info.max) * 0.99))
+    powers = (np.longdouble(base) ** exponents).astype(dtype)
+    np.testing.assert_array_equal(run_op(target, op, powers), exponents)
+    x = (
+        np.maximum(powers.view(f"i{info.bits // 8}")[:, None] + np.arange(-40, 41, dtype=np.int8), 1)
+        .view(dtype)
+        .ravel()
+    )
+    found, exact = run_op(target, op, x), REFERENCES[op](x.astype(np.longdouble))
+    # A result that is all but halfway between two floats may go either way.
+    clear = ulps(exact.astype(dtype), exact) < 0.48
+    for whole in (np.floor, np.ceil):
+        np.testing.assert_array_equal(whole(found)[clear], whole(exact.astype(dtype))[clear])
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_whole_power_of_two_is_exact(dtype, target):
+    info = np.finfo(dtype)
+    exponents = np.arange(info.minexp - info.nmant, info.maxexp)
+    found = run_op(target, "power", np.full(len(exponents), 2, dtype), exponents.astype(dtype))
+    np.testing.assert_array_equal(found, np.ldexp(dtype(1), exponents))

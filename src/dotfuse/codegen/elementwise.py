@@ -98,6 +98,8 @@ _FLOATS: Table = _ANY_TYPE | {
     "tanh": sigmoids.tanh,
     "erf": sigmoids.erf,
     "log": logarithm.log,
+    "log2": partial(logarithm.log_to_base, 2),
+    "log10": partial(logarithm.log_to_base, 10),
     "log-plus-one": logarithm.log1p,
     "asinh": logarithm.asinh,
     "acosh": logarithm.acosh,

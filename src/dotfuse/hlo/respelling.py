@@ -1,11 +1,13 @@
 """The IR's own ops in HLO's terms, so that any graph can be printed. Each gives one node for each result."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import dense_strides
-from dotfuse.ir.types import S64, Shape
+from dotfuse.ir.types import C128, COMPLEX, F64, S64, Shape
 
 
 def _positions(shape: Shape, offset: int, terms: Sequence[tuple[Node, int]]) -> Node:
@@ -71,9 +73,21 @@ def _scan(node: Node) -> list[Node]:
     return turned(ops.results(ops.reduce_window(*operands, window=window, combiner=node.attrs["combiner"])))
 
 
+def _logarithm(base: int, node: Node) -> list[Node]:
+    x = build.cast(node.operands[0], C128 if node.dtype in COMPLEX else F64)
+    found = ops.elementwise("multiply", ops.elementwise("log", x), build.full_like(x, 1 / math.log(base)))
+    if node.dtype == F64:  # no wider type hides the roundings, which could miss a power of the base
+        whole = ops.elementwise("round-nearest-even", found)
+        is_power = ops.compare(ops.elementwise("power", build.full_like(x, base), whole), x, direction="EQ")
+        found = ops.select(is_power, whole, found)
+    return [build.cast(found, node.dtype)]
+
+
 RESPELLINGS: dict[str, Callable[[Node], list[Node]]] = {
     "window": _window,
     "lookup": _lookup,
     "update": _update,
     "scan": _scan,
+    "log2": partial(_logarithm, 2),
+    "log10": partial(_logarithm, 10),
 }

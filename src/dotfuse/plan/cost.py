@@ -18,7 +18,7 @@ _FREE_OPS = "argument bitcast-convert complex constant convert imag load positio
 _SLOW_OPS = "divide lookup remainder rsqrt sqrt"
 _FUNCTIONS = (
     "acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exponential exponential-minus-one log log-plus-one "
-    "logistic power sine sinh tan tanh"
+    "log10 log2 logistic power sine sinh tan tanh"
 )
 _OP_COSTS = {op: cost for cost, ops in ((0, _FREE_OPS), (6, _SLOW_OPS), (16, _FUNCTIONS)) for op in ops.split()}
 

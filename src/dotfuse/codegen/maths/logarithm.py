@@ -1,16 +1,28 @@
 """log, and the functions that are built on it."""
 
 import math
+from decimal import Context, Decimal
 from typing import Any
 
 from dotfuse.codegen.maths.coefficients import ATANH, LOG, LOG_SHORT, LOG_TABLE
 from dotfuse.codegen.maths.exponential import LN2
-from dotfuse.codegen.maths.floats import FORMATS, decomposed, exact_sum, magnitude, polynomial, square_root, with_sign
+from dotfuse.codegen.maths.floats import (
+    FORMATS,
+    decomposed,
+    exact_product,
+    exact_sum,
+    magnitude,
+    ordered_sum,
+    polynomial,
+    square_root,
+    with_sign,
+)
 from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
 from dotfuse.codegen.values import Value
 from dotfuse.ir.types import F32
 
 _NAN_IF_NEGATIVE = 0b1100  # a control byte of vgetmantps
+_PRECISE = Context(prec=40)
 _HUGE = 2.0**28  # from here on, adding 1 to a square changes nothing
 
 
@@ -24,6 +36,17 @@ def _log_by_table(x: Value) -> Value:
     return b.multiply_add(polynomial(t, (1, *LOG_SHORT[F32])), t, coarse)
 
 
+def _beyond_linear(t: Value, small: Value) -> Value:
+    """log(1 + t) - t + small, for 1 + t within a factor of sqrt(2) of 1."""
+    b = t.b
+    if t.dtype == F32:
+        return b.multiply_add(t * t, polynomial(t, LOG[F32]), small)
+    # log(1 + t) = 2 atanh(s), and 2s = t - t^2 / 2 + s t^2 / 2, which keeps the error of s out of the large terms.
+    s, half_square = t / (t + 2), t * t * 0.5
+    series = polynomial(s * s, [2 * coefficient for coefficient in ATANH[t.dtype]])
+    return b.multiply_add(s, b.multiply_add(s * s, series, half_square), small) - half_square
+
+
 def _log(x: Value, nudge: Value | None = None, doublings: Value | None = None) -> Value:
     """log(x * 2^doublings) + nudge, where the nudge is about one rounding error."""
     b, (high, low) = x.b, LN2[x.dtype]
@@ -31,14 +54,26 @@ def _log(x: Value, nudge: Value | None = None, doublings: Value | None = None) -
     exponent = exponent if doublings is None else exponent + doublings
     t = mantissa - 1
     small = exponent * low if nudge is None else b.multiply_add(exponent, low, nudge)
-    if x.dtype == F32:
-        rest = b.multiply_add(t * t, polynomial(t, LOG[F32]), small)
-    else:
-        # log(1 + t) = 2 atanh(s), and 2s = t - t^2 / 2 + s t^2 / 2, which keeps the error of s out of the large terms.
-        s, half_square = t / (t + 2), t * t * 0.5
-        series = polynomial(s * s, [2 * coefficient for coefficient in ATANH[x.dtype]])
-        rest = b.multiply_add(s, b.multiply_add(s * s, series, half_square), small) - half_square
-    return with_log_limits(x, b.multiply_add(exponent, high, t + rest))
+    return with_log_limits(x, b.multiply_add(exponent, high, t + _beyond_linear(t, small)))
+
+
+def _in_two_parts(number: Decimal, fraction_bits: int) -> tuple[float, float]:
+    high = round(float(number) * 2**fraction_bits) / 2**fraction_bits
+    return high, float(_PRECISE.subtract(number, Decimal.from_float(high)))
+
+
+def log_to_base(base: int, x: Value) -> Value:
+    """People take the floor of these, so the large terms are summed exactly and only the last step rounds much."""
+    b, digits, log_of_base = x.b, FORMATS[x.dtype].mantissa_bits, _PRECISE.ln(base)
+    slope, slope_low = _in_two_parts(_PRECISE.divide(1, log_of_base), digits)
+    # This is so short that its product with any exponent is exact.
+    doubling, doubling_low = _in_two_parts(_PRECISE.divide(_PRECISE.ln(2), log_of_base), digits - 10)
+    mantissa, exponent = decomposed(x, math.sqrt(0.5))
+    t = mantissa - 1
+    linear, error = exact_product(t, slope)
+    total, lost = ordered_sum(exponent * doubling, linear)
+    small = b.multiply_add(_beyond_linear(t, t * (slope_low / slope)), slope, error + lost)
+    return with_log_limits(x, total + (b.multiply_add(exponent, doubling_low, small) if doubling_low else small))
 
 
 def with_log_limits(x: Value, ordinary: Value) -> Value:

@@ -83,11 +83,6 @@ def _exp2(site: Site, x: Node) -> Node:
     return build.cast(ops.elementwise("exponential", with_number("multiply", wide, math.log(2))), x.dtype)
 
 
-@lowers("log2")
-def _log2(site: Site, x: Node) -> Node:
-    return build.cast(with_number("divide", ops.elementwise("log", *_in_double("log2", x)), math.log(2)), x.dtype)
-
-
 @lowers("fma")
 def _fma(site: Site, a: Node, b: Node, c: Node) -> Node:
     """a * b + c. The product of narrower floats is exact in f64. In f64 itself, what rounding lost is added back."""

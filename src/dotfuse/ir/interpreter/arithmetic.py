@@ -118,7 +118,7 @@ _IN_DOUBLE: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x),
     "cbrt": lambda x: np.power(x, 1 / 3) if x.dtype in COMPLEX else np.cbrt(x),
     "exponential": np.exp, "exponential-minus-one": np.expm1, "log": np.log, "log-plus-one": _log1p,
-    "logistic": _logistic, "erf": np.vectorize(math.erf, otypes=[float]),
+    "log2": np.log2, "log10": np.log10, "logistic": _logistic, "erf": np.vectorize(math.erf, otypes=[float]),
     "sine": np.sin, "cosine": np.cos, "tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan2": _atan2,
     "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
 }  # fmt: skip

@@ -23,7 +23,7 @@ from dotfuse.ir.types import (
 _BITS = INTEGERS | {PRED}
 _GROUPS: list[tuple[int, frozenset[DType], str]] = [
     (1, NUMBERS, "abs negate sign"),
-    (1, INEXACT, "real imag sqrt rsqrt cbrt exponential exponential-minus-one log log-plus-one logistic"),
+    (1, INEXACT, "real imag sqrt rsqrt cbrt exponential exponential-minus-one log log2 log10 log-plus-one logistic"),
     (1, INEXACT, "sine cosine tan tanh sinh cosh asin acos asinh acosh atanh"),
     (1, FLOATS, "erf floor ceil round-nearest-even round-nearest-afz is-finite"),
     (1, _BITS, "not"),

@@ -129,6 +129,10 @@ def _log(z: Pair) -> Pair:
     return Pair(_log_modulus(z), _argument(z))
 
 
+def _log_to_base(z: Pair, base: int) -> Pair:
+    return Pair(*(part / math.log(base) for part in _log(z)))
+
+
 def _log1p(z: Pair) -> Pair:
     plain = _log(Pair(1 + z.re, z.im))
     near_zero = 0.5 * _plus_squared_modulus(2 * z.re, z).apply("log-plus-one")
@@ -254,6 +258,8 @@ FUNCTIONS: dict[str, Callable[..., Pair]] = {
     "exponential": _exp,
     "exponential-minus-one": _expm1,
     "log": _log,
+    "log2": lambda z: _log_to_base(z, 2),
+    "log10": lambda z: _log_to_base(z, 10),
     "log-plus-one": _log1p,
     "logistic": _logistic,
     "sine": _mirrored(_sinh),

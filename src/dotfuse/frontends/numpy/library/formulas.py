@@ -109,20 +109,6 @@ def _logaddexp2(a: Any, b: Any) -> Any:
     return np.where(a == b, a + 1, np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) / LN2)
 
 
-def _logarithm(base: int) -> Formula:
-    def formula(x: Any) -> Any:
-        if x.dtype.kind == "c":
-            return _by_parts(lambda part: part / math.log(base), np.log(x))
-        # People take the floor or the ceiling of these, so a whole power of the base must give a whole number.
-        found = np.log(cast(x, F64)) / math.log(base)
-        if x.dtype != F64:
-            return found
-        whole = np.rint(found)
-        return np.where(abs(found - whole) <= 2.3e-16 * abs(whole), whole, found)
-
-    return formula
-
-
 def _two_to(exponent: Any) -> Any:
     return ((exponent + 1023) << 52).view(F64)
 
@@ -247,8 +233,6 @@ WIDENED: dict[str, Formula] = {
     "modf": lambda x: (np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)),
     "hypot": _hypot,
     "exp2": lambda x: hlo("power", cast(2, x.dtype), x),
-    "log2": _logarithm(2),
-    "log10": _logarithm(10),
     "logaddexp": _logaddexp,
     "logaddexp2": _logaddexp2,
     "ldexp": _ldexp,

@@ -36,7 +36,7 @@ from dotfuse.ir.types import COMPLEX, INTEGERS, PRED, S64, DType
 
 OPCODES = {
     **{name: name for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "sqrt", "cbrt")},
-    **{name: name for name in ("log", "tan", "tanh", "sinh", "cosh", "erf")},
+    **{name: name for name in ("log", "log2", "log10", "tan", "tanh", "sinh", "cosh", "erf")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "sinh", "cosh", "tanh")},
     "negative": "negate", "fabs": "abs", "exp": "exponential", "expm1": "exponential-minus-one", "sin": "sine",
     "log1p": "log-plus-one", "cos": "cosine", "arctan2": "atan2", "float_power": "power", "expit": "logistic",

@@ -19,7 +19,6 @@ from dotfuse.frontends.torch.rules.algebra import (
     exp,
     gt,
     le,
-    log,
     lt,
     maximum,
     minimum,
@@ -41,9 +40,9 @@ Formula = Callable[..., Node]
 # ATen's name, and HLO's where it differs.
 _OPCODES = """
     neg:negate sqrt rsqrt exp:exponential expm1:exponential-minus-one log log1p:log-plus-one sigmoid:logistic sin:sine
-    cos:cosine tan tanh sinh cosh asin acos asinh acosh atanh erf atan2 mul:multiply maximum minimum max.other:maximum
-    min.other:minimum bitwise_and:and bitwise_or:or bitwise_xor:xor bitwise_not:not __and__:and __or__:or __xor__:xor
-    bitwise_left_shift:shift-left __lshift__:shift-left
+    log2 log10 cos:cosine tan tanh sinh cosh asin acos asinh acosh atanh erf atan2 mul:multiply maximum minimum
+    max.other:maximum min.other:minimum bitwise_and:and bitwise_or:or bitwise_xor:xor bitwise_not:not __and__:and
+    __or__:or __xor__:xor bitwise_left_shift:shift-left __lshift__:shift-left
 """
 
 
@@ -94,8 +93,6 @@ _FORMULAS: dict[str, Formula] = {
     "pow": _power,
     "atan": lambda x: apply("atan2", x, 1),
     "exp2": partial(apply, "power", 2),
-    "log2": lambda x: div(log(x), math.log(2)),
-    "log10": lambda x: div(log(x), math.log(10)),
     "bitwise_right_shift __rshift__": _shift_right,
     "fmax": lambda a, b: where(ne(a, a), b, where(ne(b, b), a, maximum(a, b))),
     "fmin": lambda a, b: where(ne(a, a), b, where(ne(b, b), a, minimum(a, b))),
