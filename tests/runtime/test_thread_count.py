@@ -7,6 +7,7 @@ import dotfuse
 from dotfuse.runtime.threads import default_num_threads
 
 V1, V2 = "4:cpu,cpuacct:/pod\n3:memory:/pod\n", "0::/pod/box\n"
+V1_QUOTA = {"quota": "300000\n", "period": "100000\n"}
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +26,15 @@ def many_cpus(monkeypatch):
         (V2, {"cpu.max": "nonsense"}, 64),
         (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "500000\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n"}, 5),
         (V1, {"cpu,cpuacct/cpu.cfs_quota_us": "-1\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n"}, 64),
+        *[
+            (f"4:{listed}:/pod\n", {f"{mount}/pod/cpu.cfs_{name}_us": text for name, text in V1_QUOTA.items()}, wanted)
+            for listed, mount, wanted in [
+                ("cpuacct,cpu", "cpu,cpuacct", 3),
+                ("cpu,cpuacct", "cpuacct,cpu", 3),
+                ("cpuset,cpu,cpuacct", "cpu", 3),
+                ("cpuset", "cpu,cpuacct", 64),
+            ]
+        ],
     ],
 )
 def test_cgroup_quota(tmp_path, groups, files, wanted):

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 
 from dotfuse.errors import ArgumentError, DTypeError
@@ -52,6 +53,16 @@ def _read(path: Path) -> str:
         return ""
 
 
+def _mounts(top: Path, controllers: str) -> list[Path]:
+    """Version 1 may name a mount for its controllers in another order than it lists them, or for only one of them."""
+    if not controllers:
+        return [top]
+    try:
+        return [top / name for name in os.listdir(top) if "cpu" in name.split(",")]
+    except OSError:
+        return []
+
+
 def _quotas(root: Path) -> Iterator[int]:
     """The whole CPUs allowed by this process's cgroup and by each one above it, in version 1 or 2."""
     for line in _read(root / "proc/self/cgroup").splitlines():
@@ -60,8 +71,8 @@ def _quotas(root: Path) -> Iterator[int]:
             continue
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         inner = Path(group.lstrip("/"))
-        for folder in (inner, *inner.parents):
-            text = " ".join(_read(root / "sys/fs/cgroup" / controllers / folder / name) for name in names)
+        for mount, folder in product(_mounts(root / "sys/fs/cgroup", controllers), (inner, *inner.parents)):
+            text = " ".join(_read(mount / folder / name) for name in names)
             numbers = [_count(word) for word in text.split()]
             if len(numbers) == 2 and all(numbers):
                 yield max(numbers[0] // numbers[1], 1)
