@@ -3,7 +3,6 @@
 import ctypes
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,17 @@ from dotfuse.plan.program import Array
 from dotfuse.runtime import records
 from dotfuse.runtime.arrays import has_strides, is_addressable
 from dotfuse.runtime.encoding import Encoded
-from dotfuse.runtime.records import FIRST_ARGUMENT_SLOT, WORD, Guard, NumberStorage, Pair, Pick, Span, WatchRecord
-
-ABSENT: Any = object()
+from dotfuse.runtime.records import (
+    ABSENT,
+    FIRST_ARGUMENT_SLOT,
+    WORD,
+    Guard,
+    NumberStorage,
+    Pair,
+    Pick,
+    Span,
+    WatchRecord,
+)
 
 
 class Result(NamedTuple):
@@ -59,15 +66,6 @@ class Entry(NamedTuple):
 class Unguardable(Exception):
     """An example cannot go to the routine as it is."""
 
-
-# Where attributes lie in their objects, in words, and what a null pointer there stands for.
-_FIELDS = {
-    (CellType, "cell_contents"): (2, ABSENT),
-    (FunctionType, "__code__"): (6, ABSENT),
-    (FunctionType, "__defaults__"): (7, None),
-    (FunctionType, "__kwdefaults__"): (8, None),
-}
-_REFERENT = 2 * WORD  # in a weak reference
 
 _COMPLEX_FORMS = {C64: NumberStorage.short_real.offset, C128: NumberStorage.real.offset}
 _REAL_FORMS = {F32: _COMPLEX_FORMS[C64], F64: _COMPLEX_FORMS[C128], **_COMPLEX_FORMS}
@@ -134,7 +132,7 @@ class EntryWriter:
     def watch(self, watch: Item | Attribute) -> None:
         holder, key, expected = watch
         self.kept.append(watch)
-        if isinstance(watch, Attribute) and (field := _FIELDS.get((type(holder), key))):
+        if isinstance(watch, Attribute) and (field := records.ATTRIBUTES.get((type(holder), key))):
             kind, place, null = records.WATCH_WORD, id(holder) + WORD * field[0], field[1]
         else:
             kind, place, null = (
@@ -243,7 +241,8 @@ class EntryWriter:
         except TypeError:
             self.kept.append(thing)
         else:
-            self.watches.append(WatchRecord(records.WATCH_WORD, self._keep(reference) + _REFERENT, 0, id(thing)))
+            place = self._keep(reference) + records.REFERENT
+            self.watches.append(WatchRecord(records.WATCH_WORD, place, 0, id(thing)))
 
 
 def byte_span(array: Array) -> tuple[int, int]:

@@ -7,6 +7,7 @@ A call keeps its addresses in a table on the stack, and a `slot` is an index int
 import ctypes
 from array import array
 from collections.abc import Iterable
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 WORD = 8
@@ -171,7 +172,7 @@ class Pick(NamedTuple):
     place: int  # a slot, or which argument
 
 
-# Records that change, or that belong to CPython and NumPy.
+# Records that change.
 
 
 def _structure(name: str, words: str = "", *rest: tuple[str, Any]) -> Any:
@@ -216,6 +217,8 @@ Pool = _structure(
     ("members", Member * MAX_THREADS),
 )
 
+# What belongs to CPython and NumPy. `probes` checks each place that native code uses.
+
 PyObject = _structure("PyObject", "references type size items")
 PyNumber = _structure("PyNumber", "references type real imaginary")
 
@@ -237,3 +240,31 @@ OWNS_DATA, ALIGNED, WRITEABLE = 0x4, 0x100, 0x400
 
 TUPLE_ITEMS = tuple.__basicsize__
 BYTES_DATA = bytes.__basicsize__ - 1
+REFERENT = 2 * WORD  # in a weak reference
+
+ABSENT: Any = object()
+# Where attributes lie in their objects, in words, and what a null pointer there stands for.
+ATTRIBUTES = {
+    (CellType, "cell_contents"): (2, ABSENT),
+    (FunctionType, "__code__"): (6, ABSENT),
+    (FunctionType, "__defaults__"): (7, None),
+    (FunctionType, "__kwdefaults__"): (8, None),
+}
+
+MethodDefinition = _structure(
+    "MethodDefinition", "name function", ("flags", ctypes.c_int), ("documentation", ctypes.c_int64)
+)
+FAST_CALL, KEYWORDS = 0x80, 0x2
+
+MemoryHandler = _structure(
+    "MemoryHandler",
+    "",
+    ("name", ctypes.c_char * 127),
+    ("version", ctypes.c_uint8),
+    ("context", ctypes.c_int64),
+    ("functions", ctypes.c_int64 * 4),
+)
+HANDLER_CAPSULE = b"mem_handler"
+
+# For fields of State, the name and the slot in NumPy's table.
+NUMPY_FUNCTIONS = {"new_array": ("PyArray_NewFromDescr", 94), "array_to_scalar": ("PyArray_Return", 76)}
