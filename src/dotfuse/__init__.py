@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dotfuse.errors import DotfuseError
+from dotfuse.runtime import forks  # noqa: F401 - it must be watching before any first use
 from dotfuse.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import zipfile
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -18,6 +17,7 @@ from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.hlo.parser import parse_module
 from dotfuse.hlo.shapes import flattened, nested
 from dotfuse.ir.interpreter.rounding import native
+from dotfuse.ir.once import made_once
 from dotfuse.ir.types import NARROW_FLOATS, DType
 
 
@@ -28,7 +28,7 @@ class LoadedProgram:
         self.module = parse_module(*read(path))
         self._allow_excess_precision = excess_precision(allow_excess_precision)
 
-    @cached_property
+    @made_once
     def executable(self) -> Executable:
         return compile_module(self.module, self._allow_excess_precision)
 

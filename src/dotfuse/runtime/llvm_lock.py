@@ -1,13 +1,14 @@
 """One thread at a time drives LLVM, and neither a fork nor the process's exit happens in the middle."""
 
 import atexit
-import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from llvmlite.binding import ffi
+
+from dotfuse.runtime.forks import hold_across_forks
 
 _EXIT_SECONDS = 5
 
@@ -35,14 +36,4 @@ def _wait_for_compiles() -> None:
         pass
 
 
-def _hold() -> None:
-    _lock.acquire()
-    ffi.lib._lock.__enter__()
-
-
-def _release() -> None:
-    ffi.lib._lock.__exit__()
-    _lock.release()
-
-
-os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
+hold_across_forks(_lock, ffi.lib._lock)

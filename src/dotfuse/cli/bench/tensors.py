@@ -1,12 +1,12 @@
 """Test data in buffers. Addresses are worked out here from the tag alone, so that a wrong descriptor shows."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 
 from dotfuse.cli.bench.values import tag_for_rank
 from dotfuse.errors import ArgumentError
+from dotfuse.ir.once import made_once
 from dotfuse.ir.types import Shape
 from dotfuse.primitives.descriptor import MemoryDesc
 from dotfuse.primitives.dtypes import as_dtype
@@ -72,7 +72,7 @@ class Tensor:
         pairs = self.bytes.view(np.int8 if self.dtype == "s4" else np.uint8)
         return np.stack([pairs << 4 >> 4, pairs >> 4], axis=1).ravel()
 
-    @cached_property
+    @made_once
     def _offsets(self) -> np.ndarray:
         rest = list(np.indices(self.shape, sparse=True))
         if self.strides:

@@ -1,6 +1,5 @@
 """The launchers of one part: one for each set of sizes, and for each set of frozen weights."""
 
-import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.tensors import as_array
 from dotfuse.frontends.torch.trace import Trace, Value
 from dotfuse.runtime.caches import Cache, note_weight
+from dotfuse.runtime.forks import RenewedLock
 
 # A part keeps launchers up to this many steps in all, so a small part keeps more of them than a whole model does.
 KEPT_STEPS = 1 << 15
@@ -60,7 +60,7 @@ class Plans:
         limit = min(max(KEPT_STEPS // (len(part.steps) + 1), KEPT_LAUNCHERS[0]), KEPT_LAUNCHERS[-1])
         self.launchers: Cache[tuple[Hashable, Hashable], Launcher] = Cache(limit)
         self.instances: dict[tuple[int, ...], _Instance] = {}
-        self.lock = threading.RLock()
+        self.lock = RenewedLock()
 
     def prepare(self, key: tuple[Hashable, Hashable], arguments: Sequence[Any]) -> Launcher:
         with self.lock:
