@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-arm bench
+.PHONY: demo test test-newest test-arm bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python examples/dense_layer.py
@@ -11,6 +11,14 @@ test: .venv-test/ready
 	.venv-test/bin/mypy
 	.venv-test/bin/lint-imports
 	.venv-test/bin/pytest -q -n auto --dist loadfile
+
+# The packages are upgraded at every run, and each version of Python has a folder of its own.
+NEWEST = .venv-newest-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
+
+test-newest:
+	test -x $(NEWEST)/bin/python || $(PYTHON) -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[test-base]'
+	$(NEWEST)/bin/pytest -q -n auto --dist loadfile --ignore tests/torch_backend $(ARGS)
 
 test-arm:
 	bash scripts/arm_smoke.sh

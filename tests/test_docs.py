@@ -4,6 +4,8 @@ import re
 import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -18,8 +20,11 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run_in_order(page, tmp_path):
+    blocks = examples(page)
+    if not find_spec("torch"):
+        blocks = list(takewhile(lambda block: "torch" not in block, blocks)) or pytest.skip("PyTorch is not installed")
     script = tmp_path / "examples.py"
-    script.write_text("\n".join(examples(page)))
+    script.write_text("\n".join(blocks))
     outcome = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
 

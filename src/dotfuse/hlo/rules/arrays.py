@@ -23,9 +23,11 @@ def _elementwise(site: Site, *operands: Node) -> Node:
 
 @lowers("compare")
 def _compare(site: Site, lhs: Node, rhs: Node) -> Node:
+    """XLA spells a total order as `order=TOTAL` or as `type=TOTALORDER`, by its version."""
     kind = site.attributes.choice("type", ("FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"), "FLOAT")
+    order = site.attributes.choice("order", ("PARTIAL", "TOTAL"), "TOTAL" if kind == "TOTALORDER" else "PARTIAL")
     direction = site.attributes.choice("direction", DIRECTIONS)
-    return ops.compare(lhs, rhs, direction=direction, total_order=kind == "TOTALORDER" and lhs.dtype in FLOATS)
+    return ops.compare(lhs, rhs, direction=direction, total_order=order == "TOTAL" and lhs.dtype in FLOATS)
 
 
 def _spread(maybe_scalar: Node, like: Node) -> Node:
