@@ -1,7 +1,9 @@
 """Limits on HLO text, set well above real dumps. Those on rank and element count are in `ir.types`."""
 
 MAX_CHARACTERS = 2**30
-# With every call expanded. An instruction counts once more for every 16 operands and tuple elements that it has.
+# With every call expanded.
 MAX_INSTRUCTIONS = 1_000_000
-# Of tuples within tuples, and of computations that call computations.
+# An instruction counts once more for every so many operands and tuple elements that it has.
+ELEMENTS_PER_INSTRUCTION = 16
+# Of tuples within tuples, of operands within operands, and of computations that call computations.
 MAX_NESTING = 64

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from dotfuse.errors import DotfuseError, UnsupportedError
+from dotfuse.errors import DotfuseError, LimitError, UnsupportedError
 from dotfuse.hlo.attributes import Attributes
+from dotfuse.hlo.limits import MAX_INSTRUCTIONS
 from dotfuse.hlo.shapes import Structure, flattened, nested, spelled
 from dotfuse.hlo.syntax import Computation, Instruction
 from dotfuse.ir import ops
@@ -83,6 +84,11 @@ class Site(NamedTuple):
             raise bad_shape(f"{self.instruction.opcode} gives an array, not {spelled(structure)}")
         return structure
 
+    def infer(self, structure: Structure) -> None:
+        """Give the instruction this shape, if the text left its own out."""
+        if self.instruction.awaits_shape:
+            self.instruction.settle(structure)
+
     def callees(self, key: str) -> list[Computation]:
         if not self.instruction.callees.get(key):
             raise self.attributes.error(f"expected the attribute {key}")
@@ -106,6 +112,7 @@ class Lowering:
     def __init__(self, hook: CustomCallHook | None) -> None:
         self.hook = hook
         self._graphs: dict[Computation, Graph] = {}
+        self._weight = 0  # the reader's own count cannot see shapes that are left out
 
     def graph_of(self, computation: Computation) -> Graph:
         if computation not in self._graphs:
@@ -129,6 +136,11 @@ class Lowering:
                     values[instruction] = self._lowered(instruction, [values[i] for i in instruction.operands])
         return values[computation.root]
 
+    def _check_weight(self, instruction: Instruction) -> None:
+        if self._weight + instruction.weight > MAX_INSTRUCTIONS:
+            cause = f"with its shapes inferred, the module is past the limit of {MAX_INSTRUCTIONS} instructions"
+            raise LimitError(cause, instruction.source)
+
     def _lowered(self, instruction: Instruction, operands: list[Value]) -> Value:
         site, opcode = Site(self, instruction, instruction.attributes), instruction.opcode
         if opcode not in _RULES:
@@ -140,9 +152,12 @@ class Lowering:
             raise bad_shape(f"{opcode} takes {'at least ' * variadic}{fewest} operands, got {len(operands)}")
         if not takes_tuples and not all(isinstance(operand, Node) for operand in operands):
             raise bad_shape(f"{opcode} takes arrays, not {spelled(structure_of(tuple(operands)))}")
+        self._check_weight(instruction)
         value = function(site, *operands)
         instruction.attributes.check_all_read(opcode)
-        if (found := structure_of(value)) != instruction.structure:
+        site.infer(found := structure_of(value))
+        self._weight += instruction.weight
+        if found != instruction.structure:
             cause = f"{opcode} of {spelled(structure_of(tuple(operands)))} gives {spelled(found)}"
             raise bad_shape(f"{cause}, but {instruction.name} is stated to be {spelled(instruction.structure)}")
         return value

@@ -34,6 +34,16 @@ def nested(structure: Structure, leaves: Iterator[Any]) -> Any:
     return None if structure is None else tuple([nested(branch, leaves) for branch in structure])
 
 
+def extent(structure: Structure) -> tuple[int, int]:
+    """How many arrays, tokens and tuples it has, and how deeply its tuples nest."""
+    width, depth = 1, 0
+    level: list[Any] = [structure]
+    while tuples := [branch for branch in level if type(branch) is tuple]:
+        level = [branch for branches in tuples for branch in branches]
+        width, depth = width + len(level), depth + 1
+    return width, depth
+
+
 def spelled(structure: Structure) -> str:
     if isinstance(structure, ArrayType):
         return str(structure)

@@ -1,14 +1,15 @@
 """Reads HLO text into computations of instructions. It resolves names, and leaves ops' meaning to `lowering`."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from dotfuse.errors import LimitError, Source
 from dotfuse.hlo.attributes import Attributes
-from dotfuse.hlo.limits import MAX_INSTRUCTIONS, MAX_NESTING
+from dotfuse.hlo.limits import ELEMENTS_PER_INSTRUCTION, MAX_INSTRUCTIONS, MAX_NESTING
 from dotfuse.hlo.literals import read_literal
 from dotfuse.hlo.scanner import NAME, STRING, Scanner, pattern
-from dotfuse.hlo.shapes import STARTS_SHAPE, Layout, ShapeReader, Structure, spelled
+from dotfuse.hlo.shapes import STARTS_SHAPE, Layout, ShapeReader, Structure, extent, spelled
 
 
 @dataclass(eq=False, slots=True)
@@ -24,6 +25,20 @@ class Instruction:
     callees: dict[str, list["Computation"]] = field(default_factory=dict)  # by the attribute that names them
     width: int = 1  # how many arrays, tokens and tuples its shape has
     literal: Any = None  # a constant's value, or a parameter's number
+    awaits_shape: bool = False  # the text left it out, so `structure` and `width` mean nothing until `settle`
+
+    def settle(self, structure: Structure) -> None:
+        """Supply the shape that the text left out."""
+        self.width, depth = extent(structure)
+        if depth > MAX_NESTING:
+            raise LimitError(f"tuples nest past the limit of {MAX_NESTING}", self.source)
+        self.structure, self.awaits_shape = structure, False
+
+    @property
+    def weight(self) -> int:
+        """What it counts for against the limit. Lowering it walks its tuples, unless it only picks from one."""
+        walked = [] if self.opcode == "get-tuple-element" else self.operands
+        return 1 + (self.width + sum([operand.width for operand in walked])) // ELEMENTS_PER_INSTRUCTION
 
 
 @dataclass(eq=False)
@@ -43,6 +58,7 @@ _TABLE_ROW = pattern(rf"\d++\s++(?:{STRING}|\{{[^{{}}]*+\}})")
 _ENTRY = pattern(r"ENTRY(?![\w.\-])")
 _ROOT = pattern(r"ROOT(?![\w.\-])")
 _OPCODE = pattern(r"[a-z][\w\-]*+")
+_STARTS_OP = pattern(r"[a-z][\w\-]*+\s*+\(")
 _NUMBER = pattern(r"\d{1,9}+(?!\d)")
 _KEY = pattern(r"([A-Za-z_][\w\-]*+)\s*+=")
 _VALUE_PART = pattern(rf'((?:[^\s",(){{}}\[\]]++|{STRING}|\{{(?:[^"(){{}}\[\]]++|{STRING})*+\}})*+)')
@@ -50,12 +66,11 @@ _CALLS_ONE = frozenset(
     {"to_apply", "calls", "condition", "body", "select", "scatter", "true_computation", "false_computation"}
 )
 _CALLS_MANY = frozenset({"branch_computations", "called_computations"})
-
-
-def _weight(instruction: Instruction) -> int:
-    """What it counts for against the limit. Lowering it walks its tuples, unless it only picks from one."""
-    walked = [] if instruction.opcode == "get-tuple-element" else instruction.operands
-    return 1 + (instruction.width + sum([operand.width for operand in walked])) // 16
+# Their shapes do not follow from their operands and attributes.
+_NEED_SHAPES = frozenset({
+    "bitcast", "bitcast-convert", "constant", "convert", "custom-call", "iota", "parameter", "reshape",
+    "rng-bit-generator",
+})  # fmt: skip
 
 
 class Reader:
@@ -113,16 +128,14 @@ class Reader:
             is_root = scanner.match(_ROOT)
             if is_root and root:
                 raise scanner.error(f"expected only one ROOT in {name}", start)
+            earlier = len(scope)
             last = self._instruction(scope, nesting)
             root = last if is_root else root
-            size += _weight(last)
+            size += sum([new.weight for new in islice(reversed(scope.values()), len(scope) - earlier)])
             for callees in last.callees.values():
                 size += sum(callee.expanded_size for callee in callees)
                 depth = max([depth, *(callee.depth + 1 for callee in callees)])
-            self._instructions_read += 1
-            if max(size, self._instructions_read) > MAX_INSTRUCTIONS:
-                cause = f"with its calls expanded, the module is past the limit of {MAX_INSTRUCTIONS} instructions"
-                raise scanner.error(cause, start, LimitError)
+            self._check_size(size, start)
         if depth > MAX_NESTING:
             raise scanner.error(f"computations nest past the limit of {MAX_NESTING}", opening, LimitError)
         parameters = sorted((i for i in scope.values() if i.opcode == "parameter"), key=lambda i: i.literal)
@@ -131,19 +144,37 @@ class Reader:
                 raise parameter.attributes.error(f"expected parameter({number}), found parameter({parameter.literal})")
         return Computation(name, list(scope.values()), parameters, root or last, size, depth)
 
+    def _check_size(self, size: int, position: int) -> None:
+        if size > MAX_INSTRUCTIONS:
+            cause = f"with its calls expanded, the module is past the limit of {MAX_INSTRUCTIONS} instructions"
+            raise self.scanner.error(cause, position, LimitError)
+
     def _instruction(self, scope: dict[str, Instruction], nesting: int) -> Instruction:
         scanner, start = self.scanner, self.scanner.at
         name = scanner.need(_NAME, "the name of an instruction" + " or '}'" * bool(scope))[1]
         if name in scope:
             raise scanner.error(f"expected a new name, but {name} is already defined", start)
         scanner.expect("=")
-        shape_start = scanner.at
-        structure, layout = self.shapes.read()
+        instruction = self._operation(name, start, scope, 0)
+        while scanner.skip(","):
+            self._attribute(instruction, nesting)
+        scope[name] = instruction
+        return instruction
+
+    def _operation(self, name: str, start: int, scope: dict[str, Instruction], depth: int) -> Instruction:
+        """A shape, which may be left out, then an opcode and its operands."""
+        scanner, shape_start = self.scanner, self.scanner.at
+        self._instructions_read += 1
+        self._check_size(self._instructions_read, start)
+        structure, layout = (None, None) if _STARTS_OP.match(scanner.text, shape_start) else self.shapes.read()
         shape_text = scanner.text[shape_start : scanner.at].rstrip()
         opcode = scanner.need(_OPCODE, "an opcode")[0].rstrip()
+        if not shape_text and opcode in _NEED_SHAPES:
+            raise scanner.error(f"expected a shape such as f32[2,3], which {opcode} cannot infer", shape_start)
         source, attributes = scanner.source(start), Attributes(scanner, start)
         instruction = Instruction(name, structure, layout, shape_text, opcode, source, attributes)
         instruction.width = shape_text.count("[") + shape_text.count("(")
+        instruction.awaits_shape = not shape_text
         scanner.expect("(")
         if opcode == "parameter":
             instruction.literal = int(scanner.need(_NUMBER, "the parameter's number")[0])
@@ -152,22 +183,31 @@ class Reader:
             instruction.literal = read_literal(scanner, structure, name)
             scanner.expect(")")
         else:
-            instruction.operands = [self._operand(scope) for _ in scanner.items_until(")")]
-        while scanner.skip(","):
-            self._attribute(instruction, nesting)
-        scope[name] = instruction
+            instruction.operands = [self._operand(scope, depth) for _ in scanner.items_until(")")]
         return instruction
 
-    def _operand(self, scope: dict[str, Instruction]) -> Instruction:
+    def _operand(self, scope: dict[str, Instruction], depth: int) -> Instruction:
         scanner, start = self.scanner, self.scanner.at
         stated = self.shapes.read() if STARTS_SHAPE.match(scanner.text, start) else None
+        if _STARTS_OP.match(scanner.text, scanner.at):
+            return self._nested_operand(start, scope, depth + 1)
         name = scanner.need(_NAME, "an operand")
         operand = scope.get(name[1])
         if operand is None:
             raise scanner.expected("the name of an earlier instruction", name.start())
+        if stated and operand.awaits_shape:
+            operand.settle(stated[0])  # lowering checks it, as it does any stated shape
         if stated and stated[0] != operand.structure:
             cause = f"expected {spelled(operand.structure)}, the shape of {operand.name}, found {spelled(stated[0])}"
             raise scanner.error(cause, start)
+        return operand
+
+    def _nested_operand(self, start: int, scope: dict[str, Instruction], depth: int) -> Instruction:
+        """An instruction that is written in place, with no name and no attributes."""
+        if depth > MAX_NESTING:
+            raise self.scanner.error(f"operands nest past the limit of {MAX_NESTING}", start, LimitError)
+        self.scanner.at = start
+        scope[str(start)] = operand = self._operation("(unnamed)", start, scope, depth)  # no name starts with a digit
         return operand
 
     def _attribute(self, instruction: Instruction, nesting: int) -> None:

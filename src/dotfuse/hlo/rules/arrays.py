@@ -1,12 +1,14 @@
 """Opcodes that are ops of the IR, or nearly so."""
 
+from ml_dtypes import finfo
+
 from dotfuse.hlo.lowering import Site, Value, all_results, lowers
 from dotfuse.hlo.shapes import flattened
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops.arithmetic import DIRECTIONS, PLAIN
 from dotfuse.ir.ops.table import check_dims
-from dotfuse.ir.types import FLOATS
+from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, PRED, SIGNED, DType
 
 ORDERED = 'dotfuse_ordered="true"'
 
@@ -61,7 +63,9 @@ def _iota(site: Site) -> Node:
 
 @lowers("broadcast")
 def _broadcast(site: Site, x: Node) -> Node:
-    return ops.broadcast(x, shape=site.type.shape, dims=site.attributes.numbers("dimensions", optional=not x.rank))
+    dims = site.attributes.numbers("dimensions", optional=not x.rank)
+    # With no shape to go by, XLA also reads the dims as sizes to put in front.
+    return ops.broadcast(x, shape=(*dims, *x.shape) if site.instruction.awaits_shape else site.type.shape, dims=dims)
 
 
 @lowers("reshape")
@@ -146,11 +150,22 @@ def _scatter(site: Site, *operands: Node) -> Value:
     return all_results(node)
 
 
+def _precision(dtype: DType) -> tuple[int, ...]:
+    """XLA's order of types: by kind, then range, then digits."""
+    if dtype in INEXACT:
+        return 1 + (dtype in COMPLEX), finfo(dtype).maxexp, finfo(dtype).nmant
+    return 0, dtype != PRED, dtype.itemsize, dtype in SIGNED
+
+
+def _product_dtype(site: Site, lhs: Node, rhs: Node) -> DType:
+    return max(lhs.dtype, rhs.dtype, key=_precision) if site.instruction.awaits_shape else site.type.dtype
+
+
 @lowers("dot")
 def _dot(site: Site, lhs: Node, rhs: Node) -> Node:
     contracting = _pair(site, "lhs_contracting_dims", "rhs_contracting_dims")
     batch = _pair(site, "lhs_batch_dims", "rhs_batch_dims")
-    return ops.dot(lhs, rhs, contracting=contracting, batch=batch, dtype=site.type.dtype)
+    return ops.dot(lhs, rhs, contracting=contracting, batch=batch, dtype=_product_dtype(site, lhs, rhs))
 
 
 @lowers("convolution")
@@ -166,7 +181,7 @@ def _convolution(site: Site, lhs: Node, rhs: Node) -> Node:
         window=window,
         feature_groups=site.attributes.number("feature_group_count", 1),
         batch_groups=site.attributes.number("batch_group_count", 1),
-        dtype=site.type.dtype,
+        dtype=_product_dtype(site, lhs, rhs),
     )
 
 

@@ -49,6 +49,7 @@ def _callback(
     site: Site, name: str, function: Callable[..., Any], operands: Sequence[Node], *types: ArrayType
 ) -> Value:
     instruction = site.instruction
+    site.infer(types[0])
     flat = instruction.structure == (types[0] if len(types) == 1 else types)
     call = LibraryCall(
         function, types, instruction.opcode, instruction.shape_text if flat else "", tuple(_written(site).items())
@@ -91,6 +92,7 @@ def _triangular_solve(site: Site, a: Node, b: Node) -> Value:
     if b.rank != a.rank or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2 if left else -1]:
         raise bad_shape(f"triangular-solve: the sizes of {listed((a, b))} do not fit")
     letters = {"side": "RL"[left], "uplo": "UL"[lower], "diag": "NU"[unit], "trans_x": transpose}
+    site.infer(b.type)
     return _lapack(site, "trsm", letters, [a, b])
 
 

@@ -59,6 +59,7 @@ def _call(site: Site, *arguments: Value) -> Value:
 
 @lowers("while", takes_tuples=True)
 def _while(site: Site, initial: Value) -> Value:
+    site.infer(structure_of(initial))
     return site.nested(
         ops.results(ops.while_loop(*flattened(initial), condition=site.graph("condition"), body=site.graph("body")))
     )
@@ -82,8 +83,9 @@ def _conditional(site: Site, index: Value, *arguments: Value) -> Value:
     for computation, argument in zip(computations, arguments, strict=True):
         parameters = {operand: ops.parameter(dtype=operand.dtype, shape=operand.shape) for operand in operands}
         inside = nested(structure_of(argument), map(parameters.get, flattened(argument)))
-        outputs = flattened(site.lowering.inlined(computation, [inside]))
-        branches.append(Graph(list(parameters.values()), outputs, computation.name))
+        result = site.lowering.inlined(computation, [inside])
+        site.infer(structure_of(result))
+        branches.append(Graph(list(parameters.values()), flattened(result), computation.name))
     if not any(branch.outputs for branch in branches):
         return site.nested([])
     return site.nested(ops.results(ops.conditional(index, *operands, branches=branches)))
@@ -94,6 +96,7 @@ def _map(site: Site, first: Node, *others: Node) -> Node:
     graph, arrays = site.graph("to_apply"), (first, *others)
     site.attributes.numbers("dimensions", optional=True)
     check_same_shape("map", arrays)
+    site.infer(ArrayType((graph.outputs or arrays)[0].dtype, first.shape))
     check_signature("map", graph, scalars(arrays), [ArrayType(site.type.dtype, ())])
     whole = dict(zip(graph.parameters, arrays, strict=True))
     for node in graph.nodes:

@@ -23,7 +23,9 @@ def with_number(name: str, x: Node, number: float) -> Node:
 def _bitcast(site: Site, x: Node) -> Node:
     """The same bytes in memory, so both layouts count."""
     (dtype, shape), old, new = site.type, site.instruction.operands[0].layout, site.instruction.layout
-    if not old or not new or old.tiled or new.tiled:
+    if not old:
+        raise site.unsupported("bitcast of an operand whose shape is left out", "State its shape and layout.")
+    if not new or old.tiled or new.tiled:
         raise site.unsupported("bitcast with a tiled layout")
     if x.type.nbytes != site.type.nbytes:
         raise bad_shape(f"cannot bitcast {x.type} to {site.type}: their sizes in bytes differ")
