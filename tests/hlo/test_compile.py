@@ -60,7 +60,7 @@ def test_fma_keeps_the_low_bits_and_exp2_is_exact_at_whole_numbers(name):
     a[0] = exact[0] = np.inf
     b[0], eps = 1, np.finfo(dtype).eps
     total, power, back = executable(a, b, c, n)
-    np.testing.assert_allclose(total, exact, rtol=0, atol=8 * eps**2)
+    np.testing.assert_array_equal(total, exact)
     np.testing.assert_array_equal(power, np.exp2(n))
     np.testing.assert_allclose(back, n, rtol=2 * eps)
 

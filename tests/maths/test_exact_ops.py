@@ -11,6 +11,9 @@ import pytest
 from vector_code import TARGETS, assembly, assert_identical, random_bits, run_op, write_op
 
 from dotfuse.codegen.builder import Module
+from dotfuse.ir import ops
+from dotfuse.ir.graph import Graph
+from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.ops.arithmetic import PLAIN
 from dotfuse.ir.types import ALL, BF16, C64, C128, COMPLEX, F16, F32, F64, FLOATS, INTEGERS, NAMES, NARROW_FLOATS, PRED
 from dotfuse.targets.families import BASELINE, NEON
@@ -190,6 +193,28 @@ def test_complex_parts(lanes, dtype):
     assert_identical(run_op(target, "imag", z, dtype=z.real.dtype, lanes=lanes), z.imag)
     assert_identical(run_op(target, "complex", z.real, z.imag, dtype=dtype, lanes=lanes), z)
     assert_identical(run_op(target, "select", z.real > 9, z, z[2], lanes=lanes), np.where(z.real > 9, z, z[2]))
+
+
+@each_target
+@each({F32, F64})
+def test_fma_rounds_once(target, dtype):
+    most, eps, tiny = (float(getattr(np.finfo(dtype), name)) for name in ("max", "eps", "tiny"))
+    cases = [
+        (most, 2, -most, most),
+        (most, most, -np.inf, -np.inf),
+        (most, -2, 0, -np.inf),
+        (np.inf, 1, 1, np.inf),
+        (1 + eps, 1 - eps, -1, -eps * eps),
+        (0, -1, -0.0, -0.0),
+        (tiny, -tiny, 0, -0.0),
+        # These products lie halfway between two floats.
+        (1.5, 1 + 3 * eps, tiny, 1.5 + 5 * eps),
+        (1.5, 1 + eps, -tiny, 1.5 + eps),
+    ]
+    *arrays, expected = np.array(cases, dtype).T.copy()
+    assert_identical(run_op(target, "fma", *arrays, lanes=4), expected, *arrays)
+    parameters = [ops.parameter(dtype=dtype, shape=x.shape) for x in arrays]
+    assert_identical(evaluate(Graph(parameters, [ops.fma(*parameters)]), arrays)[0], expected, *arrays)
 
 
 @pytest.mark.parametrize("target", [BASELINE, NEON], ids=lambda target: target.architecture)

@@ -78,6 +78,7 @@ _FLOATS: Table = _ANY_TYPE | {
     "abs": floats.magnitude,
     "sign": _sign,
     "divide": _divide,
+    "fma": lambda a, b, c: a.b.intrinsic("fma", *a.b.matched(a, b, c)),  # the C library's, if the target has none
     "complex": _complex,
     "reduce-precision": reduce_precision,
     "is-finite": floats.is_finite,

@@ -1,6 +1,5 @@
 """Opcodes that are spelled out in simpler ops."""
 
-import itertools
 import math
 from functools import partial, reduce
 
@@ -10,7 +9,7 @@ from dotfuse.hlo.lowering import Site, Value, lowers
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops.table import bad_dtype, bad_shape, check_dims, check_same_dtype, listed
-from dotfuse.ir.types import C128, COMPLEX, F64, FLOATS, INEXACT, INTEGERS, PRED, S32, SIGNED, U8, U64
+from dotfuse.ir.types import C128, COMPLEX, F64, FLOATS, INEXACT, INTEGERS, NARROW_FLOATS, PRED, S32, SIGNED, U8, U64
 
 _add, _subtract, _multiply = (partial(ops.elementwise, name) for name in ("add", "subtract", "multiply"))
 
@@ -87,25 +86,9 @@ def _exp2(site: Site, x: Node) -> Node:
 
 @lowers("fma")
 def _fma(site: Site, a: Node, b: Node, c: Node) -> Node:
-    """a * b + c. The product of narrower floats is exact in f64. In f64 itself, what rounding lost is added back."""
-    x, y, z = _in_double("fma", a, b, c)
-    product = _multiply(x, y)
-    total = _add(product, z)
-    if a.dtype != F64:
-        return build.cast(total, a.dtype)
-
-    def split(factor: Node) -> tuple[Node, Node]:
-        bits = with_number("and", ops.bitcast_convert(factor, dtype=U64), 2**64 - 2**27)
-        high = ops.bitcast_convert(bits, dtype=F64)
-        return high, _subtract(factor, high)
-
-    parts = [_multiply(*pair) for pair in itertools.product(split(x), split(y))]
-    lost_in_product = reduce(_add, parts[1:], _subtract(parts[0], product))
-    added = _subtract(total, product)
-    lost = _add(lost_in_product, _add(_subtract(product, _subtract(total, added)), _subtract(z, added)))
-    # The comparison fails for the NaN that an infinity leaves, and keeps the sign of a zero.
-    matters = ops.compare(ops.elementwise("abs", lost), build.full_like(lost, 0), direction="GT")
-    return ops.select(matters, _add(total, lost), total)
+    if a.dtype not in NARROW_FLOATS:
+        return ops.fma(a, b, c)
+    return build.cast(ops.fma(*_in_double("fma", a, b, c)), a.dtype)
 
 
 class _Features:

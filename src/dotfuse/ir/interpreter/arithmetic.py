@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import ml_dtypes
@@ -10,7 +11,7 @@ import numpy as np
 from dotfuse.ir.graph import Node
 from dotfuse.ir.interpreter.evaluation import rule
 from dotfuse.ir.interpreter.rounding import converted, native, widened
-from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, INTEGERS, signed_like, unsigned_like
+from dotfuse.ir.types import COMPLEX, F32, FLOATS, INEXACT, INTEGERS, signed_like, unsigned_like
 
 Array = np.ndarray
 
@@ -136,6 +137,27 @@ def _exact(node: Node, *arrays: Array) -> Array:
 @rule(*_IN_DOUBLE)
 def _in_double(node: Node, *arrays: Array) -> Array:
     return converted(_IN_DOUBLE[node.op](*(widened(x) if x.dtype in INEXACT else x for x in arrays)), node.dtype)
+
+
+def _fused(a: float, b: float, c: float, to_odd: bool) -> float:
+    """With `to_odd`, an inexact result has its last bit set, so that it can be rounded again without harm."""
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        nearest = float(exact) if exact else a * b + c  # a fraction has no -0
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+    if to_odd and nearest != exact and nearest / math.ulp(nearest) % 2 == 0:
+        return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
+    return nearest
+
+
+@rule("fma")
+def _fma(node: Node, *arrays: Array) -> Array:
+    return converted(np.vectorize(_fused, otypes=[float])(*map(widened, arrays), node.dtype == F32), node.dtype)
 
 
 @rule("compare")

@@ -11,6 +11,7 @@ from dotfuse.ir.ops.arithmetic import (
     compare,
     convert,
     elementwise,
+    fma,
     reduce_precision,
     select,
 )
@@ -36,7 +37,7 @@ from dotfuse.ir.ops.table import OPS, get_tuple_element, results
 __all__ = [
     "ELEMENTWISE", "OPS", "ConvDims", "WindowDim", "bitcast_convert", "broadcast", "callback", "clamp", "compare",
     "concatenate", "conditional", "constant", "convert", "convolution", "dot", "dynamic_slice", "dynamic_update_slice",
-    "elementwise", "gather", "get_tuple_element", "iota", "lookup", "pad", "parameter", "reduce", "reduce_precision",
-    "reduce_window", "reshape", "results", "reverse", "scan", "scatter", "select", "select_and_scatter", "slice_",
-    "sort", "topk", "transpose", "update", "while_loop", "window",
+    "elementwise", "fma", "gather", "get_tuple_element", "iota", "lookup", "pad", "parameter", "reduce",
+    "reduce_precision", "reduce_window", "reshape", "results", "reverse", "scan", "scatter", "select",
+    "select_and_scatter", "slice_", "sort", "topk", "transpose", "update", "while_loop", "window",
 ]  # fmt: skip

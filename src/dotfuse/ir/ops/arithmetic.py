@@ -39,7 +39,7 @@ _GROUPS: list[tuple[int, frozenset[DType], str]] = [
 # For each op with no attributes: how many operands it takes, and of which types.
 PLAIN = {name: (arity, dtypes) for arity, dtypes, names in _GROUPS for name in names.split()}
 # A `bitcast-convert` is elementwise too, when it keeps the width.
-ELEMENTWISE = frozenset(PLAIN) | {"compare", "select", "clamp", "convert", "reduce-precision"}
+ELEMENTWISE = frozenset(PLAIN) | {"compare", "select", "clamp", "fma", "convert", "reduce-precision"}
 DIRECTIONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 
 
@@ -90,6 +90,16 @@ def clamp(low: Node, x: Node, high: Node) -> Node:
     check_same_shape("clamp", (low, x, high))
     check_same_dtype("clamp", (low, x, high))
     return Node("clamp", (low, x, high), x.types, {})
+
+
+@op("fma")
+def fma(a: Node, b: Node, c: Node) -> Node:
+    """a * b + c, rounded once."""
+    check_same_shape("fma", (a, b, c))
+    check_same_dtype("fma", (a, b, c))
+    if a.dtype not in (F32, F64):
+        raise bad_dtype(f"fma is not defined on {listed((a, b, c))}")
+    return Node("fma", (a, b, c), a.types, {})
 
 
 @op("convert")
