@@ -147,5 +147,8 @@ def test_writes(statements):
 
 def test_a_product_that_numpy_does_on_objects_is_refused():
     a, b = np.ones((2, 2), np.float16), np.ones((2, 2), "bfloat16")
-    with pytest.raises(dotfuse.DotfuseError, match="object is not supported"):
-        dotfuse.jit(np.dot)(a, b)
+    if np.dot(a, b).dtype != object:  # newer versions find a common type
+        check(np.dot, a, b)
+    else:
+        with pytest.raises(dotfuse.DotfuseError, match="object is not supported"):
+            dotfuse.jit(np.dot)(a, b)
