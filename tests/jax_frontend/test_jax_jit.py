@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from processes import run_python
 
 import dotfuse
+from dotfuse.frontends.jax import notices
 from dotfuse.jax import jit
 
 
@@ -223,6 +225,65 @@ def test_bad_options_and_arguments_name_the_cause():
 def test_unsupported_types_are_refused_by_name():
     with pytest.raises(dotfuse.DotfuseError, match="int4"):
         jit(lambda x: x.astype(jnp.int4))(1)
+
+
+def test_clearing_jaxs_caches_forgets_programs():
+    settings = {"gain": 1.0}
+    scaled = jit(lambda x: x * settings["gain"])
+    scaled(1.0)
+    settings["gain"] = 5.0
+    assert scaled(1.0) == 1
+    jax.clear_caches()
+    assert scaled(1.0) == 5
+
+
+def test_shard_map_on_one_device_and_on_two():
+    code = """
+        import jax, logging, dotfuse.jax
+        logging.getLogger("dotfuse.jax").setLevel(logging.ERROR)
+        for size in (1, 2):
+            for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit):
+                mesh = jax.make_mesh((size,), ("i",), axis_types=(kind,))
+                total = jax.shard_map(lambda x: jax.lax.psum(x, "i"), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P())
+                x = jax.device_put(np.arange(4.0), jax.NamedSharding(mesh, jax.P("i")))
+                print(dotfuse.jax.jit(lambda x: total(x + 1) * 2)(x).tolist())
+    """
+    found = run_python(code, XLA_FLAGS="--xla_force_host_platform_device_count=2")
+    assert found.splitlines() == ["[2.0, 4.0, 6.0, 8.0]"] * 2 + ["[8.0, 12.0]"] * 2
+
+
+@pytest.fixture
+def warnings_given(caplog, monkeypatch):
+    monkeypatch.setattr(notices, "_reported", set())
+    return lambda: [record.getMessage() for record in caplog.records if record.name == "dotfuse.jax"]
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (jit(lambda x: jnp.linalg.cholesky(jnp.diag(x))), "cholesky runs on XLA, as it needs the custom call lapack_"),
+        (jit(jnp.fft.fft), "fft runs on XLA, as dotfuse has no kernel"),
+        (jit(lambda x: jax.debug.callback(id, x)), "debug_callback runs on XLA, as it has effects"),
+        (jax.vmap(jit(abs)), "the function abs runs on XLA, as it is called under a transformation"),
+        (jax.debug_nans(True)(jit(abs)), "the function abs runs on XLA, as disable_jit, debug_nans"),
+    ],
+    ids=["custom call", "no kernel", "effect", "transformation", "debugging"],
+)
+def test_work_that_is_left_to_xla_is_logged_once(run, message, warnings_given):
+    for size in (2, 3, 3):
+        run(jnp.ones(size))
+    (warning,) = warnings_given()
+    assert message in warning
+
+
+def test_sorts_and_nested_calls_leave_nothing_to_xla(warnings_given):
+    executable = jit(lambda x: jit(PROGRAMS["order"])(x)).compile(normal(6, 8))
+    assert "callback" not in [kernel.kind for kernel in executable.kernels]
+    assert warnings_given() == []
+
+
+def test_integer_powers_round_as_xlas_do():
+    assert_matches(lambda x: [x**n for n in (0, 1, 3, 6, 7, 13, 31, -5)], 1 + normal(64) / 8, tolerance=0)
 
 
 def test_the_training_example_learns():

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, core, source_info_util
+from jax._src import config, core, source_info_util, util
 from jax._src.array import ArrayImpl
 from jax._src.interpreters import mlir
 from jax._src.lib import xla_client
@@ -26,6 +26,14 @@ trace_context = config.trace_context  # every setting that a trace depends on
 def is_debugging() -> bool:
     """Whether a setting is on that only JAX's own calls honour."""
     return config.disable_jit.value or config.debug_nans.value or config.debug_infs.value
+
+
+class CacheHook:
+    """While this lives, `jax.clear_caches()` calls `clear`."""
+
+    def __init__(self, clear: Callable[[], None]) -> None:
+        self.cache_clear = clear
+        util.register_cache(self, "dotfuse")
 
 
 def source_of(equation: Any) -> Source | None:

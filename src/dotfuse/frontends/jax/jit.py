@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import partial, update_wrapper
 from operator import attrgetter, call
 from types import MethodType
@@ -16,6 +17,7 @@ from dotfuse.errors import ArgumentError, DTypeError, ShapeError, UnsupportedErr
 from dotfuse.frontends.executable import Executable
 from dotfuse.frontends.jax import internals
 from dotfuse.frontends.jax.internals import ArrayImpl, is_debugging, is_untraced, trace_context
+from dotfuse.frontends.jax.notices import left_to_xla
 from dotfuse.frontends.jax.translate import translate
 from dotfuse.frontends.jax.values import placeholder, to_numpy, wrapper
 from dotfuse.frontends.xla_flags import excess_precision
@@ -28,6 +30,7 @@ _MAX_PROGRAMS = 256  # for each function; the oldest is dropped
 _flatten = jax.tree_util.default_registry.flatten
 _aval = attrgetter("aval")
 _ONLY_ARRAYS = frozenset({ArrayImpl})
+_tracing_for_dotfuse = ContextVar("tracing_for_dotfuse", default=False)
 
 
 def jit(fun: Callable[..., Any] | None = None, /, *, allow_excess_precision: bool | None = None, **options: Any) -> Any:
@@ -115,10 +118,12 @@ class Jitted:
         # JAX keeps each trace too, with the arrays that it captured.
         forget_traces = self._on_xla.clear_cache
         self._programs: Cache[Hashable, _Program] = Cache(_MAX_PROGRAMS, lambda *_: forget_traces())
+        self._hook = internals.CacheHook(self._programs.clear)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Under grad, vmap or an outer jit, JAX must see the function's own equations.
         if not is_untraced() or is_debugging():
+            self._report_handover()
             return self._on_xla(*args, **kwargs)
         program, leaves, only_arrays = self._find(args, kwargs)
         return program(leaves, only_arrays)
@@ -142,11 +147,24 @@ class Jitted:
         return Executable(program.compiled, run, recipe=(partial(self.compile, **named), tuple(positional)))
 
     def lower(self, *args: Any, **kwargs: Any) -> "Lowered":
-        return Lowered(self._on_xla.trace(*args, **kwargs), self._allow_excess_precision)
+        return Lowered(self._traced(args, kwargs), self._allow_excess_precision)
 
     def clear_cache(self) -> None:
         self._programs.clear()
         self._on_xla.clear_cache()
+
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        before = _tracing_for_dotfuse.set(True)
+        try:
+            return self._on_xla.trace(*args, **kwargs)
+        finally:
+            _tracing_for_dotfuse.reset(before)
+
+    def _report_handover(self) -> None:
+        if not _tracing_for_dotfuse.get():
+            debugging = "disable_jit, debug_nans or debug_infs is on"
+            reason = debugging if is_untraced() else "it is called under a transformation such as grad, vmap or jax.jit"
+            left_to_xla(f"the function {getattr(self, '__qualname__', type(self._fun).__name__)}", reason)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Program, list[Any], bool]:
         dynamic, static = self._separated(args, kwargs) if self._static else ((args, kwargs), ())
@@ -155,7 +173,7 @@ class Jitted:
         key = tree, static, trace_context(), get_num_threads(), *map(_aval if only_arrays else _checked_aval, leaves)
         program = self._programs.get(key)
         if program is None:
-            traced = self._on_xla.trace(*args, **kwargs)
+            traced = self._traced(args, kwargs)
             program = _Program(traced, excess_precision(self._allow_excess_precision))
             captured = [(x, x.nbytes) for x in traced.jaxpr.consts if isinstance(x, np.ndarray | jax.Array)]
             self._programs.add(key, program, program.compiled.holdings + captured)

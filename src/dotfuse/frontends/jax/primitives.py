@@ -4,7 +4,9 @@ A rule takes the result's type, the operands and the primitive's parameters. It 
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -95,9 +97,10 @@ def _square(out: ArrayType, x: Node) -> Node | None:
 
 @_rule("integer_pow")
 def _integer_pow(out: ArrayType, x: Node, *, y: int) -> Node:
-    power = Term(x if y else build.full_like(x, 1))
-    for bit in f"{abs(y):b}"[1:]:
-        power = power * power * Term(x) if bit == "1" else power * power
+    """The products are in JAX's order, so they round alike."""
+    squares = accumulate(range(abs(y).bit_length() - 1), lambda square, _: square * square, initial=Term(x))
+    factors = [square for bit, square in enumerate(squares) if abs(y) >> bit & 1]
+    power = reduce(mul, factors or [Term(build.full_like(x, 1))])
     return (1 / power if y < 0 else power).node
 
 

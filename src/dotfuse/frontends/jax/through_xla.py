@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dotfuse.errors import DotfuseError
+from dotfuse.errors import DotfuseError, UnsupportedError
 from dotfuse.frontends.jax import internals
+from dotfuse.frontends.jax.notices import left_to_xla
 from dotfuse.frontends.jax.values import placeholder, to_numpy, type_of, wrapper
 from dotfuse.hlo.lowering import CustomCall
 from dotfuse.hlo.parser import parse
 from dotfuse.ir import ops
-from dotfuse.ir.graph import Graph, Node
+from dotfuse.ir.graph import Graph, Node, current_source
 from dotfuse.ir.types import S32, ArrayType
 from dotfuse.passes.rewrite import all_nodes, inline
 from dotfuse.runtime.caches import Cache, graph_holdings
@@ -33,55 +34,58 @@ class _Application(NamedTuple):
         return _Application(equation.primitive, tuple(equation.params.items()), tuple(v.aval for v in equation.invars))
 
     def jitted(self) -> Any:
-        def apply(*operands: Any) -> Any:
-            return self.primitive.bind(*operands, **dict(self.params))
+        def apply(*operands: Any) -> list[Any]:
+            results = self.primitive.bind(*operands, **self.primitive.get_bind_params(dict(self.params)))
+            return list(results) if self.primitive.multiple_results else [results]
 
         return jax.jit(apply, keep_unused=True)
 
 
-class _NeedsXla(Exception):
-    pass
-
-
 def _refuse(call: CustomCall) -> None:
-    raise _NeedsXla
+    raise UnsupportedError(f"it needs the custom call {call.target}")
 
 
-_graphs: Cache[Hashable, tuple[Graph | None]] = Cache(1024)
+_graphs: Cache[Hashable, Graph | str] = Cache(1024)
+_hook = internals.CacheHook(_graphs.clear)
 
 
-def _lowered(application: _Application, settings: Hashable) -> Graph | None:
+def _lowered(application: _Application, settings: Hashable) -> Graph | str:
     if (found := _graphs.get((application, settings))) is None:
-        graph = _lower(application)
-        found = _graphs.add((application, settings), (graph,), graph_holdings(graph) if graph else ())
-    return found[0]
+        found = _lower(application)
+        _graphs.add((application, settings), found, graph_holdings(found) if isinstance(found, Graph) else ())
+    return found
 
 
-def _lower(application: _Application) -> Graph | None:
+def _lower(application: _Application) -> Graph | str:
+    """Its graph, or the reason why it has none."""
+    if application.primitive.name == "shard_map":
+        return "dotfuse has no meshes"
     arguments = list(map(placeholder, application.avals))
     text = internals.hlo_text(application.jitted().trace(*arguments))
     try:
         graph = parse(text, custom_call=_refuse)
-    except (_NeedsXla, DotfuseError):
-        return None
+    except DotfuseError as error:
+        return error.cause
     # Newer versions of JAX pass a rule's own tables as further parameters.
-    is_whole = len(graph.parameters) == len(arguments)
-    return graph if is_whole and all(node.op != "callback" for node in all_nodes(graph)) else None
+    if len(graph.parameters) != len(arguments):
+        return "its HLO takes tables that JAX holds"
+    return "dotfuse has no kernel for it" if any(node.op == "callback" for node in all_nodes(graph)) else graph
 
 
 def pure_equation(equation: Any, operands: Sequence[Node]) -> list[Node]:
     graph = _lowered(_Application.of(equation), internals.trace_context())
-    if graph is None:
-        return _step(equation, operands, [])
+    if isinstance(graph, str):
+        return _step(equation, operands, [], graph)
     return inline(graph, operands, relocate=True)
 
 
 def effectful_equation(equation: Any, operands: Sequence[Node], token: Node) -> list[Node]:
     """The results, then the next token."""
-    return _step(equation, operands, [token])
+    return _step(equation, operands, [token], "it has effects")
 
 
-def _step(equation: Any, operands: Sequence[Node], tokens: list[Node]) -> list[Node]:
+def _step(equation: Any, operands: Sequence[Node], tokens: list[Node], reason: str) -> list[Node]:
+    left_to_xla(equation.primitive.name, reason, current_source())
     types = [type_of(variable.aval) for variable in equation.outvars] + [TOKEN] * len(tokens)
     name = f"XLA's {equation.primitive.name}"
     return ops.results(ops.callback(*operands, *tokens, function=_runner(equation), types=types, name=name))
@@ -93,9 +97,12 @@ def _runner(equation: Any) -> Callable[..., list[np.ndarray]]:
 
     def run(*arrays: np.ndarray) -> list[np.ndarray]:
         # A user's callback may keep its arguments, and our temporaries are reused.
-        results = jitted(*[wrap(array.copy()) for wrap, array in zip(wrappers, arrays, strict=False)])
+        operands = [wrap(array.copy()) for wrap, array in zip(wrappers, arrays, strict=False)]
+        if isinstance(mesh := equation.params.get("mesh"), jax.sharding.Mesh) and mesh.explicit_axes:
+            operands = jax.device_put(operands, [jax.NamedSharding(mesh, x.sharding.spec) for x in application.avals])
+        results = jitted(*operands)
         if tokens := arrays[len(wrappers) :]:
             jax.effects_barrier()
-        return [*map(to_numpy, results if application.primitive.multiple_results else [results], avals), *tokens]
+        return [*map(to_numpy, results, avals), *tokens]
 
     return run
