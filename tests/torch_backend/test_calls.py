@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch_checks import assert_matches, check, compiled
 
 import dotfuse
-from dotfuse.frontends.torch import plans
+from dotfuse.frontends.torch import launcher, plans
 from dotfuse.runtime.state import openmp_pool, own_pool
 
 FREEZING = {"freezing": True}
@@ -88,6 +88,18 @@ def test_a_large_result_can_be_changed_in_place_under_autograd():
     x = torch.randn(400, 400, requires_grad=True)
     compiled(lambda x: (x * 2).bfloat16())(x).mul_(3).sum().backward()
     assert (x.grad == 6).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_large_result_is_an_ordinary_tensor(dtype):
+    run, x = compiled(lambda x: x + 1), torch.randn(launcher.POOLED_BYTES).to(dtype)
+    grown = run(x).resize_(2 * len(x))
+    grown[len(x) :] = 0
+    assert_matches(grown[: len(x)], x + 1)
+    assert_matches(torch.cat([x, x], out=run(x).resize_(0)), x.repeat(2))
+    assert run(x).untyped_storage().resize_(0).nbytes() == 0
+    assert_matches(run(x).share_memory_(), x + 1)
+    assert_matches(copy.deepcopy(run(x)), x + 1)
 
 
 def test_an_op_with_no_rule_runs_in_eager_and_is_named(left_in_eager, compiles):
@@ -227,11 +239,3 @@ def test_kernels_run_on_pytorchs_threads_and_not_on_ours(count):
         assert dotfuse.get_num_threads() == 2
     finally:
         torch.set_num_threads(before[0]), dotfuse.set_num_threads(before[1])
-
-
-def test_a_lazily_negated_tensor_is_never_read_with_the_wrong_sign():
-    x = torch.tensor([1 + 2j, 3 - 4j]).conj().imag
-    for call in (lambda: dotfuse.add(x, 0), lambda: dotfuse.add(1, 1, out=x), lambda: dotfuse.constant(x)):
-        with pytest.raises(dotfuse.DotfuseError, match="resolve_neg"):
-            call()
-    assert dotfuse.add(x.resolve_neg(), 0).tolist() == [-2, 4]

@@ -15,6 +15,7 @@ from dotfuse.plan.options import Options
 from dotfuse.primitives.binding import Binding
 from dotfuse.primitives.descriptor import order_by_stride
 from dotfuse.primitives.labels import Tensor
+from dotfuse.primitives.memory import Memory
 from dotfuse.primitives.operands import (
     check_writeable,
     is_traced,
@@ -25,6 +26,7 @@ from dotfuse.primitives.recipe import Call, Descs, Recipe, ScalarRangeError
 from dotfuse.primitives.tracing import traced_call
 from dotfuse.runtime.arrays import as_array, element_strides, is_addressable
 from dotfuse.runtime.dispatch import Argument, Dispatcher, Result
+from dotfuse.runtime.foreign import count_write
 from dotfuse.runtime.log import verbosity
 from dotfuse.runtime.routine import Routine
 
@@ -47,6 +49,7 @@ class Site:
         if found := unwrapped(arguments):
             plain, descs = found
             result = (site(self._how.recipe, descs) if descs else self).call(*plain)
+            count_write(out.lender if isinstance(out, Memory) else out)
             return result if out is None else out
         for argument in arguments:
             if is_traced(argument):

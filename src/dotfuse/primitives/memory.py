@@ -9,7 +9,8 @@ from dotfuse.errors import ArgumentError, DTypeError, LimitError, ShapeError
 from dotfuse.ir.types import U8, DType, Shape
 from dotfuse.primitives.descriptor import MemoryDesc
 from dotfuse.primitives.dtypes import NIBBLES
-from dotfuse.runtime.arrays import address_of, as_array
+from dotfuse.runtime.arrays import address_of, as_array, as_view
+from dotfuse.runtime.foreign import pin
 
 _ALIGNMENT = 64
 
@@ -20,14 +21,15 @@ class Memory:
     `buffer` is any contiguous array or bytes-like object, and is not copied. Without one, the memory starts as zeros.
     """
 
-    __slots__ = ("__weakref__", "buffer", "desc", "encoding", "stored")
+    __slots__ = ("__weakref__", "buffer", "desc", "encoding", "lender", "stored")
 
     def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
             raise DTypeError(f"a Memory needs a MemoryDesc, not {desc!r:.200}")
         raw = _zeros(desc.nbytes) if buffer is None else _bytes_of(buffer, desc)
         cell = U8 if desc.dtype in NIBBLES else desc.dtype
-        self.desc = desc
+        self.desc, self.lender = desc, buffer
+        pin(buffer)
         # Every element in the order of storage, with padding and gaps. A 4-bit type has two in each byte.
         self.buffer: np.ndarray = raw[: min(desc.nbytes, raw.size - raw.size % cell.itemsize)].view(cell)
         if not self.buffer.flags.aligned:
@@ -89,7 +91,7 @@ def _bytes_of(buffer: Any, desc: MemoryDesc) -> np.ndarray:
         buffer = as_array(buffer)  # which refuses a masked array
     if not isinstance(buffer, np.ndarray):
         try:
-            buffer = as_array(buffer) if hasattr(buffer, "__dlpack__") else np.frombuffer(buffer, U8)
+            buffer = as_view(buffer) if hasattr(buffer, "__dlpack__") else np.frombuffer(buffer, U8)
         except (BufferError, TypeError, ValueError) as error:
             raise DTypeError(f"a {type(buffer).__name__} cannot be a Memory's buffer: {error}") from None
     if buffer.dtype not in (U8, desc.dtype) or buffer.dtype in NIBBLES:

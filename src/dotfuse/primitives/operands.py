@@ -11,7 +11,7 @@ from dotfuse.primitives.descriptor import MemoryDesc
 from dotfuse.primitives.dtypes import NIBBLES
 from dotfuse.primitives.memory import Memory
 from dotfuse.primitives.recipe import Descs
-from dotfuse.runtime.arrays import address_of, as_array, element_strides, is_addressable
+from dotfuse.runtime.arrays import address_of, as_array, as_view, element_strides, is_addressable
 
 PYTHON_NUMBERS: dict[type, DType] = {bool: PRED, int: S64, float: F64, complex: C128}
 # Arguments of these types, and immutable values, are guarded natively.
@@ -76,7 +76,7 @@ def _destination(out: Any) -> Any:
         return np.asarray(out)
     if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
         check_writeable(out)
-    return as_array(out)
+    return as_view(out)
 
 
 def check_writeable(out: Any) -> None:

@@ -7,11 +7,12 @@ import numpy as np
 from dotfuse.errors import DTypeError
 from dotfuse.ir.layout import Layout, Strides, dense_strides
 from dotfuse.ir.types import NAMES
+from dotfuse.runtime.foreign import from_foreign
 
 
 def as_array(thing: Any) -> np.ndarray:
     """A plain, aligned, native-order array whose strides are whole elements. It is a copy only if it must be."""
-    array = thing if type(thing) is np.ndarray else _plain(thing)
+    array = thing if type(thing) is np.ndarray else as_view(thing)
     if is_addressable(array):
         return array
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
@@ -57,7 +58,8 @@ def address_of(array: np.ndarray) -> int:
     return array.ctypes.data
 
 
-def _plain(thing: Any) -> np.ndarray:
+def as_view(thing: Any) -> np.ndarray:
+    """A plain array, in whatever layout it has. If it is writeable, a write to it reaches `thing`."""
     if isinstance(thing, np.ndarray | np.generic):
         # Looking at the attribute first saves importing numpy.ma for other classes.
         if hasattr(thing, "_mask") and isinstance(thing, np.ma.MaskedArray):
@@ -67,30 +69,5 @@ def _plain(thing: Any) -> np.ndarray:
             )
         return np.asarray(thing)
     if hasattr(thing, "__dlpack__"):
-        return _from_dlpack(thing)
+        return from_foreign(thing)
     raise DTypeError(f"expected an array, but got {type(thing).__name__}", hint="Convert it with np.asarray.")
-
-
-def _from_dlpack(thing: Any) -> np.ndarray:
-    if hasattr(thing, "is_neg") and thing.is_neg():  # PyTorch exports such a view with no word of its sign
-        raise DTypeError("a lazily negated tensor does not hold its values", hint="Pass tensor.resolve_neg().")
-    try:
-        return np.from_dlpack(thing)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        refusal = error
-    try:
-        return _from_narrow_floats(thing)
-    except (AttributeError, BufferError, KeyError, RuntimeError, TypeError, ValueError):
-        raise DTypeError(f"cannot read a {type(thing).__name__} as an array in main memory: {refusal}") from refusal
-
-
-def _from_narrow_floats(thing: Any) -> np.ndarray:
-    """NumPy's DLPack reader lacks bf16 and the 8-bit floats, so they come by their library's own route."""
-    dtype = {dtype.name: dtype for dtype in NAMES if dtype.isbuiltin == 2}[str(thing.dtype).removeprefix("torch.")]
-    if type(thing.dtype).__module__ != "torch":
-        return np.asarray(thing)
-    import torch
-
-    if thing.requires_grad:
-        raise BufferError("a gradient would be lost")
-    return np.from_dlpack(thing.view(torch.int16 if dtype.itemsize == 2 else torch.int8)).view(dtype)

@@ -38,6 +38,10 @@ class Core:
         """`buckets` holds tuples of entries, and its length is a power of two."""
         return _new_function(self._call, (buckets, on_miss), None)
 
+    def function(self, name: str, address: int, own: Any) -> Callable[..., Any]:
+        """Resident code that takes `own`, an array of arguments and their count, as a function of Python's."""
+        return _new_function(_method(name, address, records.FAST_CALL), own, None)
+
 
 @cache
 def core() -> Core:
@@ -51,6 +55,7 @@ def _permanent_text(text: bytes) -> int:
     return ctypes.addressof(buffer)
 
 
+@cache
 def _method(name: str, function: int, flags: int) -> int:
     method = permanent(records.MethodDefinition)
     method.name, method.function, method.flags = _permanent_text(name.encode()), function, flags

@@ -195,7 +195,10 @@ State = _structure(
     "threads array_type scalar_type bool_type int_type float_type complex_type "
     "new_array array_to_scalar memory_handler",
     _gap("apart", 16),  # what follows changes at every call
-    *[(name, ctypes.c_int64) for name in ("idle_limit", "idle_bytes", "next_victim", "spare_workspace")],
+    *[
+        (name, ctypes.c_int64)
+        for name in ("idle_limit", "idle_bytes", "next_victim", "spare_workspace", "tensor_writes")
+    ],
     _gap("idle_blocks", SIZE_CLASSES),
 )
 

@@ -24,8 +24,9 @@ from dotfuse.frontends.numpy.trace import Storage, Trace, exact
 from dotfuse.frontends.numpy.trees import Static, Structure, Substitute
 from dotfuse.frontends.numpy.views import View
 from dotfuse.ir.types import C128, F64, S64
-from dotfuse.runtime.arrays import as_array
+from dotfuse.runtime.arrays import as_array, as_view
 from dotfuse.runtime.dispatch import Argument, Result
+from dotfuse.runtime.foreign import count_write, is_tensor
 from dotfuse.runtime.threads import get_num_threads
 
 _NUMBER_TYPES = {int: S64, float: F64, complex: C128}
@@ -92,11 +93,15 @@ class Call:
         """An argument that had to be copied, being misaligned or byte-swapped, gets what was written to the copy."""
         for place in written:
             leaf, array = self.leaves[place], self.arrays[place]
-            if leaf is not array and isinstance(leaf, np.ndarray) and not np.may_share_memory(leaf, array):
-                leaf[...] = array
+            if leaf is not array and (isinstance(leaf, np.ndarray) or is_tensor(leaf)):
+                count_write(leaf)
+                if not np.may_share_memory(own := as_view(leaf), array):
+                    own[...] = array
 
 
 def _is_writeable(leaf: Any, array: np.ndarray) -> bool:
+    if array.flags.owndata and is_tensor(leaf):  # it had to be copied
+        return as_view(leaf).flags.writeable
     return (leaf if isinstance(leaf, np.ndarray) else array).flags.writeable
 
 
@@ -142,7 +147,8 @@ class Replay(NamedTuple):
     def finish(self, results: Sequence[np.ndarray], *leaves: Any) -> Any:
         self.segment.checked(results)
         for place, number in self.copied:
-            np.asarray(leaves[place])[...] = results[number]
+            as_view(leaves[place])[...] = results[number]
+            count_write(leaves[place])
         return trees.unflatten(self.structure, iter([_picked(pick, results, leaves) for pick in self.picks]))
 
     def native_returns(self) -> Any:

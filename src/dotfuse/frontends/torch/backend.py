@@ -8,9 +8,10 @@ import torch
 
 from dotfuse.errors import ArgumentError
 from dotfuse.frontends.torch import functional
+from dotfuse.frontends.torch.admission import with_writes_checked
 from dotfuse.frontends.torch.decompositions import decompositions
+from dotfuse.frontends.torch.freezing import forget_snapshots
 from dotfuse.frontends.torch.lowering import find_obstacles
-from dotfuse.frontends.torch.plans import forget_snapshots
 from dotfuse.frontends.torch.record import record
 from dotfuse.frontends.torch.runner import make_runner
 
@@ -28,14 +29,20 @@ def _wants_freezing(mode: str | None, options: Mapping[str, Any]) -> bool:
 
 
 def _compile_functional(
-    module: torch.fx.GraphModule, examples: Sequence[Any], freezing: bool = False, unversioned: bool = False
+    module: torch.fx.GraphModule, examples: Sequence[Any], freezing: bool = False
 ) -> Callable[..., Any]:
     from functorch.compile import make_boxed_func
 
     weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices if freezing else ()
     trace = functional.read(module, weights)
-    trace.unversioned = unversioned
     return make_boxed_func(make_runner(trace, find_obstacles(trace)))
+
+
+def _written_inputs(count: int) -> Sequence[int]:
+    """Which of Dynamo's inputs the graph that AOTAutograd is compiling may change."""
+    inputs = torch._guards.TracingContext.get().fw_metadata.input_info
+    written = [number for number, info in enumerate(inputs) if info.mutates_data]
+    return range(count) if written and len(inputs) != count else written  # it has merged those that alias
 
 
 def backend(
@@ -46,22 +53,30 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     freezing = _wants_freezing(mode, options or {})
-    unversioned = any(isinstance(example, torch.Tensor) and example.is_inference() for example in examples)
     trace = record(module, examples, freezing)
     if trace is not None and not find_obstacles(trace):
-        trace.unversioned = unversioned
         return make_runner(trace, {})
 
     from functorch.compile import min_cut_rematerialization_partition
     from torch._dynamo.backends.common import aot_autograd
 
-    return aot_autograd(
-        fw_compiler=_compile_functional,
-        inference_compiler=partial(_compile_functional, freezing=freezing, unversioned=unversioned),
+    written: list[int] = []
+
+    def compile_forward(
+        graph: torch.fx.GraphModule, inputs: Sequence[Any], freezing: bool = False
+    ) -> Callable[..., Any]:
+        written.extend(_written_inputs(len(examples)))
+        return _compile_functional(graph, inputs, freezing)
+
+    compiled = aot_autograd(
+        fw_compiler=compile_forward,
+        bw_compiler=_compile_functional,
+        inference_compiler=partial(compile_forward, freezing=freezing),
         decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, examples)
+    return with_writes_checked(compiled, module, examples, written) if written else compiled
 
 
 backend.reset = forget_snapshots  # type: ignore[attr-defined]  # `torch.compiler.reset` calls it

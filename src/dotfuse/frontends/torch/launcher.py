@@ -1,14 +1,14 @@
 """Compile a part for the tensors of one call, and make the function that runs it on others like them."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from dotfuse.compiler import compile_graph
-from dotfuse.frontends.torch import padding
+from dotfuse.frontends.torch import internals, padding
 from dotfuse.frontends.torch.lowering import lower
 from dotfuse.frontends.torch.rules.algebra import where
 from dotfuse.frontends.torch.rules.table import Context, Failure
@@ -54,7 +54,8 @@ def _raise(failure: Failure) -> None:
 
 
 class _Builder:
-    def __init__(self) -> None:
+    def __init__(self, written: Collection[Value] = ()) -> None:
+        self.written = written
         self.text, self.context = FunctionText(), Context()
         self.parameters: list[_Parameter] = []
         self.outputs: list[tuple[Node, Strides | None, int | None]] = []
@@ -69,7 +70,8 @@ class _Builder:
         if not value.is_tensor:
             return argument
         node = ops.parameter(dtype=value.dtype, shape=argument.shape)
-        self.take(node, argument.stride(), f"{name}.data_ptr()")
+        # Asking for an address to write to ends copy-on-write, and tells whoever has frozen the tensor.
+        self.take(node, argument.stride(), f"{name}.{'data_ptr' if value in self.written else 'const_data_ptr'}()")
         return node
 
     def output(self, value: Value, node: Node, name: str) -> None:
@@ -77,7 +79,7 @@ class _Builder:
 
     def give(self, node: Node, strides: Strides, name: str) -> None:
         refer = self.text.refer
-        if node.type.nbytes >= POOLED_BYTES:
+        if node.type.nbytes >= POOLED_BYTES and internals.are_known():
             self.outputs.append((node, strides, None))
             self.returned.append(name)
             self.afterwards.append(f"{name} = {refer(as_tensor)}({name}, {refer(strides)})")
@@ -127,7 +129,7 @@ class _PaddingBuilder(_Builder):
             return super().input(value, argument, name) if value.is_tensor else argument + self.amount
         shape = padding.padded_shape(value, argument.shape, self.amount)
         parameter, node = padding.padded_parameter(value.dtype, shape, value.varying_dims[0], self.padding)
-        self.take(parameter, dense_strides(parameter.shape), f"{name}.data_ptr()")
+        self.take(parameter, dense_strides(parameter.shape), f"{name}.const_data_ptr()")
         return node
 
     def output(self, value: Value, node: Node, name: str) -> None:
@@ -151,7 +153,7 @@ def make_launcher(
     `padded` is the number of the growing input, and the amount of padding that these arguments get. The launcher's
     `routine` owns the code and the constants.
     """
-    builder = _PaddingBuilder(part, padded[0], arguments, padded[1]) if padded else _Builder()
+    builder = _PaddingBuilder(part, padded[0], arguments, padded[1]) if padded else _Builder(part.writes)
     context, names = builder.context, [f"a{number}" for number in range(len(arguments))]
     known = {
         value: ops.constant(value=constants[value]) if value in constants else builder.input(value, argument, name)

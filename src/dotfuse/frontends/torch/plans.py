@@ -5,15 +5,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
-from dotfuse.frontends.torch import padding
+from dotfuse.frontends.torch import internals, padding
+from dotfuse.frontends.torch.freezing import edition_of, snapshot
 from dotfuse.frontends.torch.launcher import Launcher, make_launcher
 from dotfuse.frontends.torch.schedule import Part
-from dotfuse.frontends.torch.tensors import as_array
 from dotfuse.frontends.torch.trace import Trace, Value
-from dotfuse.runtime.caches import Cache, note_weight
+from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.forks import RenewedLock
 
 # A part keeps launchers up to this many steps in all, so a small part keeps more of them than a whole model does.
@@ -22,41 +21,25 @@ KEPT_LAUNCHERS = range(64, 2049)
 # Weights that change more often than this are read at each call, since packing them again costs more than it saves.
 MAX_REFREEZES = 2
 
-# Packed copies go by the identity of an array, so every graph and size must see one array for one weight.
-_snapshots: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
-
-
-def forget_snapshots() -> None:
-    _snapshots.clear()
-
-
-def version_of(weight: torch.Tensor) -> int | None:
-    return None if weight.is_inference() else weight._version
-
-
-def _snapshot(weight: torch.Tensor) -> np.ndarray:
-    """The weight's own memory. The array keeps it alive, so no other tensor can appear at its address."""
-    key = weight.data_ptr(), version_of(weight), weight.dtype, weight.shape, weight.stride()
-    note_weight(array := _snapshots.setdefault(key, as_array(weight)))
-    return array
-
 
 @dataclass
 class _Instance:
     """One module's weights."""
 
-    stamp: Hashable  # their addresses and versions
     watchers: list[weakref.ref]
+    stamp: Hashable = None  # as in the keys of its launchers
+    editions: Sequence[Hashable] = ()
     changes: int = 0
 
 
 class Plans:
-    """A key is the sizes of a call and the stamp of its weights."""
+    """A key is the sizes of a call and the stamp of its weights, which is True if none is frozen."""
 
     def __init__(self, part: Part, trace: Trace) -> None:
         self.part, self.growing = part, padding.growing_input(part)
         self.literals = {value: trace.constants[value] for value in part.inputs if value in trace.constants}
-        self.frozen = {value: number for number, value in enumerate(part.inputs) if value in trace.weights}
+        weights = trace.weights if internals.are_known() else ()
+        self.frozen = {value: number for number, value in enumerate(part.inputs) if value in weights}
         limit = min(max(KEPT_STEPS // (len(part.steps) + 1), KEPT_LAUNCHERS[0]), KEPT_LAUNCHERS[-1])
         self.launchers: Cache[tuple[Hashable, Hashable], Launcher] = Cache(limit)
         self.instances: dict[tuple[int, ...], _Instance] = {}
@@ -65,18 +48,24 @@ class Plans:
     def prepare(self, key: tuple[Hashable, Hashable], arguments: Sequence[Any]) -> Launcher:
         with self.lock:
             weights: dict[Value, torch.Tensor] = {value: arguments[number] for value, number in self.frozen.items()}
-            if weights and self.instance_of(list(weights.values()), key[1]).changes > MAX_REFREEZES:
-                key, weights = (key[0], ()), {}
+            if weights and not self.stays_frozen(list(weights.values()), key[1]):
+                key, weights = (key[0], True), {}
             padded = self.padding_for(arguments)
             shared = (self.padded_sizes(arguments, padded[1]), key[1]) if padded else key
             launcher = self.launchers.get(key) or self.launchers.get(shared)
             if launcher is None:
-                constants = {value: _snapshot(tensor) for value, tensor in (self.literals | weights).items()}
+                constants = {value: snapshot(tensor) for value, tensor in self.literals.items()}
+                constants |= {
+                    x: snapshot(weight, edition) for x, weight in weights.items() if (edition := edition_of(weight))
+                }
                 launcher = make_launcher(self.part, arguments, constants, padded)
-            for name in dict.fromkeys((shared, key)):
-                if name not in self.launchers:
-                    self.launchers.add(name, launcher, vars(launcher)["routine"].holdings)
+            self.keep(shared, launcher)
+            self.keep(key, launcher)
             return launcher
+
+    def keep(self, key: tuple[Hashable, Hashable], launcher: Launcher) -> None:
+        if key not in self.launchers:
+            self.launchers.add(key, launcher, vars(launcher)["routine"].holdings)
 
     def padding_for(self, arguments: Sequence[Any]) -> tuple[int, int] | None:
         if self.growing is None or (amount := padding.amount_for(self.part, self.growing, arguments)) is None:
@@ -91,7 +80,7 @@ class Plans:
 
         return "padded", *map(sizes, self.part.inputs, arguments)
 
-    def instance_of(self, weights: Sequence[torch.Tensor], stamp: Hashable) -> _Instance:
+    def instance_of(self, weights: Sequence[torch.Tensor]) -> _Instance:
         identity = tuple(map(id, weights))
 
         def forget(_: weakref.ref) -> None:
@@ -99,15 +88,24 @@ class Plans:
                 self.drop(gone.stamp)
 
         if identity not in self.instances:
-            self.instances[identity] = _Instance(stamp, [weakref.ref(weight, forget) for weight in weights])
-        instance = self.instances[identity]
-        if instance.stamp != stamp:
-            self.drop(instance.stamp)
-            instance.stamp = stamp
-            instance.changes += 1
-        return instance
+            self.instances[identity] = _Instance([weakref.ref(weight, forget) for weight in weights])
+        return self.instances[identity]
 
-    def drop(self, stamp: Hashable) -> None:
-        for key in list(self.launchers):
-            if key[1] == stamp:
-                self.launchers.drop(key)
+    def stays_frozen(self, weights: Sequence[torch.Tensor], stamp: Hashable) -> bool:
+        """Move these weights' launchers to a new stamp, or drop them if the weights have changed."""
+        instance = self.instance_of(weights)
+        if instance.changes <= MAX_REFREEZES and instance.stamp != stamp:
+            editions = list(map(edition_of, weights))
+            launchers = self.drop(instance.stamp)
+            if editions == instance.editions:
+                for sizes, launcher in launchers.items():
+                    self.keep((sizes, stamp), launcher)
+            elif instance.editions:
+                instance.changes += 1
+            instance.stamp, instance.editions = stamp, editions
+        return instance.changes <= MAX_REFREEZES
+
+    def drop(self, stamp: Hashable) -> dict[Hashable, Launcher]:
+        """Gives what was dropped, by sizes."""
+        keys = [key for key in list(self.launchers) if key[1] == stamp]
+        return {key[0]: launcher for key in keys if (launcher := self.launchers.drop(key))}

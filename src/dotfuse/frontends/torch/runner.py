@@ -2,13 +2,17 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any
 
 from torch._ops import HigherOrderOperator
+from torch.autograd import forward_ad
 
-from dotfuse.frontends.torch.plans import Plans, version_of
+from dotfuse.frontends.torch.admission import make_check, run_in_eager
+from dotfuse.frontends.torch.plans import Plans
 from dotfuse.frontends.torch.schedule import Part, Schedule, schedule
 from dotfuse.frontends.torch.source import FunctionText, listed
+from dotfuse.frontends.torch.tensors import TORCH_DTYPES
 from dotfuse.frontends.torch.threads import thread_follower
 from dotfuse.frontends.torch.trace import Step, Trace, Value, values_in
 
@@ -79,21 +83,21 @@ class _Writer:
 
     def launch(self, part: Part) -> None:
         plans, names = self.plans_for(part), [self.use(self.stored[value]) for value in part.inputs]
-        sizes, stamp = [], []
+        sizes = []
         for value, name in zip(part.inputs, names, strict=True):
-            if value in plans.frozen:
-                stamp += [
-                    f"{name}.data_ptr()",
-                    f"{self.text.refer(version_of)}({name})" if self.trace.unversioned else f"{name}._version",
-                ]
-            elif not value.is_tensor:
+            if not value.is_tensor:
                 sizes.append(name if type(value.number) is int else f"repr({name})")
-            elif not self.trace.guarded:
+            elif not (self.trace.guarded or value in plans.frozen):
                 sizes += [f"{name}.shape", f"{name}.stride()"]
-        find, prepare = self.text.refer(plans.launchers.get), self.text.refer(plans.prepare)
-        results = listed(self.new_name(value, self.stored) for value in part.outputs)
-        key, arguments = f"key := (({listed(sizes)}), ({listed(stamp)}))", listed(names)
-        self.text.lines.append(f"[{results}] = ({find}({key}) or {prepare}(key, ({arguments})))({arguments})")
+        dtypes = [TORCH_DTYPES[value.dtype] if value.is_tensor else None for value in part.inputs]
+        written = [part.inputs.index(value) for value in part.writes]
+        check = self.text.refer(make_check(dtypes, written, set(plans.frozen.values())))
+        find, prepare, eager = map(self.text.refer, (plans.launchers.get, plans.prepare, partial(run_in_eager, part)))
+        results, arguments = listed(self.new_name(value, self.stored) for value in part.outputs), listed(names)
+        # Inside a dual level, any tensor may carry a tangent that a kernel would lose.
+        stamp = f"stamp := {self.text.refer(forward_ad)}._current_level < 0 and {check}({arguments})"
+        launcher = f"{find}(key := (({listed(sizes)}), stamp)) or {prepare}(key, ({arguments}))"
+        self.text.lines.append(f"[{results}] = (({launcher}) if ({stamp}) else {eager})({arguments})")
 
     def write(self) -> Callable[..., Any]:
         parameters = [self.stored[value] for value in self.trace.inputs]

@@ -1,8 +1,9 @@
-"""Tensors and arrays that share memory."""
+"""PyTorch's types, and tensors over our results."""
 
 import numpy as np
 import torch
 
+from dotfuse.frontends.torch import internals
 from dotfuse.ir import types
 from dotfuse.ir.layout import Strides
 from dotfuse.ir.types import BF16, F8E4M3FN, F8E5M2, DType, unsigned_like
@@ -17,13 +18,8 @@ def _carrier(dtype: DType) -> DType:
     return unsigned_like(dtype) if dtype in _NOT_IN_NUMPY else dtype
 
 
-def as_array(tensor: torch.Tensor) -> np.ndarray:
-    dtype = DTYPES[tensor.dtype]
-    # Unlike `.numpy()`, DLPack leaves the tensor's storage resizable.
-    return np.from_dlpack(tensor.detach().view(TORCH_DTYPES[_carrier(dtype)])).view(dtype)
-
-
 def as_tensor(array: np.ndarray, strides: Strides) -> torch.Tensor:
-    """A tensor over a dense array. Autograd does not take it for a view, so it may be changed in place."""
+    """An ordinary tensor over a dense array. Autograd does not take it for a view, so it may be changed in place."""
     storage = torch.from_numpy(array.view(_carrier(array.dtype))).untyped_storage()
+    internals.make_resizable(storage)
     return torch.empty(0, dtype=TORCH_DTYPES[array.dtype], device="cpu").set_(storage, 0, array.shape, strides)

@@ -128,7 +128,6 @@ class Trace:
     outputs: Sequence[Any] = ()  # values, and plain objects
     constants: dict[Value, torch.Tensor] = field(default_factory=dict)  # literals in the program
     weights: set[Value] = field(default_factory=set)  # the inputs that are frozen
-    unversioned: bool = False  # some were made in inference mode, and so do not count their changes
     guarded: bool = False  # Dynamo has checked the sizes and strides of every input
 
     def producers(self) -> dict[Value, Step]:

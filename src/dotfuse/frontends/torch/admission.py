@@ -1,0 +1,117 @@
+"""Which tensors a kernel may be given, and what happens to the others."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+
+from dotfuse.errors import ArgumentError, DotfuseError
+from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch.schedule import Part
+from dotfuse.frontends.torch.tensors import TORCH_DTYPES
+from dotfuse.frontends.torch.trace import Value, mapped
+from dotfuse.runtime.foreign import check_storage, has_own_memory, stored_bytes
+
+
+class TensorError(ArgumentError, RuntimeError):
+    """Neither a kernel nor eager PyTorch can work on a tensor."""
+
+
+def _span(tensor: Any, dtype: torch.dtype) -> range | None:
+    """The addresses of a plain tensor."""
+    if not isinstance(tensor, torch.Tensor) or tensor.dtype != dtype:
+        return None
+    if torch._C._dispatch_keys(tensor).raw_repr() not in internals.plain_keys():
+        return None
+    if not tensor.numel():
+        return range(0)
+    needed, first = stored_bytes(tensor), tensor.const_data_ptr()
+    data = first - tensor.storage_offset() * dtype.itemsize
+    fits = data and not data % dtype.itemsize and needed <= tensor.untyped_storage().nbytes()
+    return range(first, data + needed) if fits else None
+
+
+def make_check(
+    dtypes: Sequence[torch.dtype | None], written: Collection[int] = (), frozen: Collection[int] = ()
+) -> Callable[..., bool | bytes]:
+    """Tells whether each argument that has a dtype is a plain tensor of it, and those that are written overlap none.
+
+    A plain tensor's values lie in main memory, aligned, where its address and strides say. If any are frozen, the
+    check gives their stamp in place of True: their addresses and versions, and a count of writes to watched storages.
+    """
+    if internals.are_known():
+        return internals.native_check(dtypes, written, frozen)
+
+    def are_plain(*arguments: Any) -> bool:
+        found = [_span(x, dtype) if dtype else range(0) for x, dtype in zip(arguments, dtypes, strict=True)]
+        spans = [span for span in found if span is not None]
+        return len(spans) == len(found) and not any(
+            max(spans[number].start, span.start) < min(spans[number].stop, span.stop)
+            for number in written
+            for other, span in enumerate(spans)
+            if other != number
+        )
+
+    return are_plain
+
+
+def _check_storages(arguments: Sequence[Any]) -> None:
+    """Eager would crash on these too."""
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor) and has_own_memory(argument):
+            check_storage(argument, TensorError)
+
+
+def _as_traced(value: Value, argument: Any) -> Any:
+    if not value.is_tensor:
+        return argument
+    if not isinstance(argument, torch.Tensor) or argument.is_quantized:
+        raise TensorError(f"expected a tensor of {value.dtype}, but got {getattr(argument, 'dtype', type(argument))}")
+    dense = argument if argument.layout == torch.strided else argument.to_dense()
+    return dense.to(TORCH_DTYPES[value.dtype])
+
+
+def _run_steps(part: Part, arguments: Sequence[Any]) -> list[Any]:
+    given = dict(zip(part.inputs, arguments, strict=True))
+    known = {value: _as_traced(value, argument) for value, argument in given.items()}
+    for step in part.steps:
+        args, kwargs = mapped(known.__getitem__, Value, (step.args, step.kwargs))
+        result = step.op(*args, **kwargs)
+        if isinstance(step.returned, Value):
+            known[step.returned] = result
+        elif step.returned:
+            known.update(zip(step.returned, result, strict=True))
+    # As from a kernel, each is new memory that holds its own values.
+    results, changes = ([known[value].clone() for value in side] for side in (part.outputs, part.writes.values()))
+    for target, change in zip(part.writes, changes, strict=True):
+        given[target].copy_(change)
+    return results
+
+
+def run_in_eager(part: Part, *arguments: Any) -> list[Any]:
+    """What a launcher would give, for arguments that are not all plain."""
+    _check_storages(arguments)
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return _run_steps(part, arguments)
+    except DotfuseError:
+        raise
+    except RuntimeError as error:
+        raise TensorError(f"a tensor is not plain, and eager PyTorch fails on it too: {error}") from error
+
+
+def with_writes_checked(
+    compiled: Callable[..., Any], eager: Callable[..., Any], examples: Sequence[Any], written: Collection[int]
+) -> Callable[..., Any]:
+    """A traced graph makes its writes last, which is right only if no other argument could have seen them."""
+    # AOTAutograd has unwrapped the subclasses, and left sparse tensors and lazy views to eager ops.
+    dtypes = [x.dtype if isinstance(x, torch.Tensor) and _span(x, x.dtype) is not None else None for x in examples]
+    are_plain = make_check(dtypes, written)
+
+    def run(*arguments: Any) -> Any:
+        if are_plain(*arguments):
+            return compiled(*arguments)
+        _check_storages(arguments)
+        return eager(*arguments)
+
+    return run
