@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+from dotfuse import get_num_threads
 from dotfuse.cli.bench.main import main
 from dotfuse.primitives import formulas, product, storage
 from dotfuse.primitives.calls import clear_caches
@@ -34,6 +35,15 @@ def listed(output):
         "--binary --attr-post-ops=mul:s8:per_oc+select:f32.1+prelu:2+soft_relu:-1+pow:2:3 3x1x17:1x4x17",
         "--reorder --ddt=u4,f8_e5m2 --dtag=gOIw2i4o2i --attr-scales=src:per_dim_1 --attr-post-ops=sum 2x5x7x3",
         "--reorder 2x0x3",
+        "--impl=jit --matmul --stag=ab --wtag=ab --dtag=ab --runtime_dims_masks=:3,3:,1 2x3:3x4",
+        # What benchdnn prints for a case with --canonical=true.
+        "--mode=C --mode-modifier= --max-ms-per-prb=3000 --fix-times-per-prb=0 --execution-mode=direct "
+        "--canonical=true --engine=cpu --fast-ref=true --mem-check=true --allow-enum-tags-only=true "
+        "--cpu-isa-hints=none --attr-same-pd-check=false --check-ref-impl=false --memory-kind=usm --stream-kind=def "
+        "--cold-cache=none --buffer-prefix= --matmul --dt=f32:f32:f32 --stag=any --strides=:: --bia-dt=undef "
+        "--runtime_dims_masks=0:0 --ctx-init=auto:auto:auto --ctx-exe=auto 2x3:3x4",
+        "--mode-modifier=PM --mem-check=0 --cpu-isa-hints=prefer_ymm --summary=no-impl+impl-csv --reorder 4",
+        "--global-impl='jit' --reorder --skip-impl=jit 4",
     ],
 )
 def test_cases_pass(bench, arguments):
@@ -128,6 +138,15 @@ def test_a_bad_batch_file_is_named(bench, tmp_path, text, message):
         ("--reorder --ddt=f4_e2m1 4", 0, "SKIPPED (Data type not supported: f4_e2m1)"),
         ("--reorder --oflag=zp_comp:1 4", 0, "SKIPPED (Case not supported: compensation flags)"),
         ("--matmul --encoding=csr+0.9:: 2x2:2x2", 0, "SKIPPED (Case not supported: sparse encodings)"),
+        ("--reorder --ddt=u2 4", 0, "SKIPPED (Data type not supported: u2)"),
+        ("--matmul --attr-post-ops=relu+mul:f32:3:grouped 2x2:2x2", 0, "SKIPPED (Case not supported: grouped post"),
+        ("--matmul --attr-post-ops=mul:f33:3:grouped 2x2:2x2", 1, "'f33'"),
+        ("--matmul --attr-post-ops=mul_inplace:f32 2x2:2x2", 0, "SKIPPED (Case not supported: in-place post"),
+        ("--impl=brg_matmul --reorder --reset 4", 0, "SKIPPED (Skip-impl option hit)"),
+        ("--global-skip-impl=jit --reorder --impl=jit 4", 0, "SKIPPED (Skip-impl option hit)"),
+        ("--mem-check=false --reorder 1000000000x1000000000x100", 0, "SKIPPED (Not enough RAM)"),
+        ("--mode-modifier=X --reorder 4", 1, "'--mode-modifier=X'"),
+        ("--summary=no-impl+colour --reorder 4", 1, "'colour'"),
         ("--binary --inplace=true --ddt=s8 4:4", 0, "SKIPPED (Invalid case"),
         ("--reorder 1000000x1000000x100", 0, "SKIPPED (Not enough RAM)"),
         ("--mode=B --binary --attr-post-ops=sum 4:4", 0, "PASSED"),
@@ -137,6 +156,33 @@ def test_a_bad_batch_file_is_named(bench, tmp_path, text, message):
 def test_statuses(bench, arguments, status, message):
     found, output = bench(arguments)
     assert found == status and message in output
+
+
+@pytest.mark.parametrize(
+    ("summary", "repeated"), [("no-impl", True), ("impl+no-failures", False), ("no-failures+failures", True)]
+)
+def test_the_summary_repeats_failures_unless_told_not_to(bench, summary, repeated):
+    assert ("=== Failed cases" in bench(f"--summary={summary} --matmul 2x3:4x2")[1]) == repeated
+
+
+def test_a_context_limits_the_threads(bench, monkeypatch, set_threads):
+    seen = []
+    monkeypatch.setattr("dotfuse.cli.bench.drivers.reorder", lambda *_, **__: seen.append(get_num_threads()))
+    set_threads(3)
+    bench("--mode=R --reorder --ctx-exe=2:auto:1,auto,99 4")
+    assert seen == [2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("case", "row"),
+    [
+        ("--matmul --dt=u8:s8:f32 --bia-dt=f32 2x3:3x5", "u8:s8:f32,f32,f32,,21,40,61,auto,"),
+        ("--binary --alg=MUL --ddt=bf16 6:1", "f32:f32,bf16,,MUL,28,12,40,auto,"),
+    ],
+)
+def test_template_fields(bench, case, row):
+    template = "%sdt%,%ddt%,%bia_dt%,%alg%,%-ibytes%,%obytes%,%iobytes%,%ctx-exe%,%dir%"
+    assert row in bench(f"--mode=S --perf-template={template} {case}")[1].splitlines()
 
 
 def test_performance_rows(bench):

@@ -39,7 +39,17 @@ def _mode(text: str) -> str:
 
 
 def _names(text: str) -> list[str]:
-    return [name for name in text.split(",") if name]
+    return [name for part in text.split(",") if (name := part.strip("\"'"))]
+
+
+def _modifiers(text: str) -> list[str]:
+    return list(map(one_of("p", "m"), text))
+
+
+def _repeats_failures(text: str) -> bool:
+    """Of `--summary`, in which the last word on a setting holds."""
+    setting = one_of(*(no + name for name in ("failures", "impl", "impl-csv", "perf-hints") for no in ("", "no-")))
+    return [True, *(word == "failures" for word in map(setting, text.split("+")) if word.endswith("failures"))][-1]
 
 
 def _algorithm(text: str) -> str:
@@ -57,11 +67,31 @@ COMMON = {
     "perf-template": _single(perf_template, "def"),
     "canonical": _single(flag, "false"),
     "cold-cache": _single(lambda text: one_of("none", "wei", "all", "custom")(text.partition("+")[0]), "none"),
-    "summary": _single(one_of("failures", "no-failures"), "failures"),
+    "summary": _single(_repeats_failures, "failures"),
+    "mem-check": _single(flag, "true"),
+    "buffer-prefix": _single(bool),
+    "global-impl": _single(_names),
+    "global-skip-impl": _single(_names),
     # These choose among oneDNN's implementations and references, of which there is one here.
-    "check-ref-impl": _single(flag, "false"),
+    "check-ref-impl": _single(one_of("true", "false", "1", "0", "cpu", "gpu"), "false"),
+    "attr-same-pd-check": _single(flag, "false"),
+    "cpu-isa-hints": _single(one_of("none", "no_hints", "prefer_ymm"), "none"),
     "allow-enum-tags-only": _single(flag, "true"),
     "fast-ref": _single(flag, "true"),
+    # These say how benchdnn sets a case up, or how it drives a GPU.
+    "mode-modifier": _single(_modifiers),
+    "execution-mode": _single(one_of("direct", "graph", "native_graph"), "direct"),
+    "memory-kind": _single(one_of("usm", "buffer", "usm_device", "usm_shared"), "usm"),
+    "stream-kind": _single(one_of("def", "in_order", "out_of_order"), "def"),
+    "num-streams": _single(count, "1"),
+    "gpu-freq-source": _single(str),
+}
+# Before any driver is named, these set the defaults of them all.
+_SHARED = {
+    "impl": _single(_names),
+    "skip-impl": _single(_names),
+    "ctx-init": Option(values.most_threads, "auto"),
+    "ctx-exe": Option(values.most_threads, "auto"),
 }
 _EVERY_DRIVER = {
     "attr-scales": Option(attributes.scales),
@@ -75,8 +105,7 @@ _EVERY_DRIVER = {
     "attr-dropout": Option(bool),
     "attr-precomputed-reductions": Option(bool),
     "match": _single(values.regex),
-    "impl": _single(_names),
-    "skip-impl": _single(_names),
+    **_SHARED,
 }
 DRIVERS = {
     "matmul": {
@@ -87,7 +116,7 @@ DRIVERS = {
         "strides": Option(strides(3)),
         "bia-dt": Option(lambda text: None if text == "undef" else data_type(text), "undef"),
         "bia_mask": Option(count, "2"),
-        "runtime_dims_masks": Option(each(count, 2), "0"),
+        "runtime_dims_masks": Option(values.runtime_masks, "0"),
         "encoding": Option(lambda text: bool(text.strip(":"))),
         "grouped": Option(bool),
         **_EVERY_DRIVER,
@@ -115,7 +144,7 @@ DRIVERS = {
     },
 }
 _SHAPE_COUNTS = {"matmul": (2, 3), "binary": (2,), "reorder": (1,)}
-_OLD_SPELLINGS = {"bia_dt": "bia-dt", "global-impl": "impl", "global-skip-impl": "skip-impl"}
+_OLD_SPELLINGS = {"bia_dt": "bia-dt", "fast-ref-gpu": "fast-ref"}
 
 
 class Case(NamedTuple):
@@ -179,6 +208,9 @@ def parse(tokens: Iterable[Token]) -> Arguments:
             elif equals and name in DRIVERS.get(driver, ()):
                 own[name] = _choices(name, DRIVERS[driver][name], value)
                 unused.append(text)
+            elif equals and name in _SHARED:
+                for options in defaults.values():
+                    options[name] = _choices(name, _SHARED[name], value)
             else:
                 raise _unknown(text, driver)
         except DotfuseError as error:
@@ -187,7 +219,7 @@ def parse(tokens: Iterable[Token]) -> Arguments:
 
 
 def _unknown(text: str, driver: str) -> DotfuseError:
-    options = COMMON | DRIVERS.get(driver, {})
+    options = COMMON | DRIVERS.get(driver, _SHARED)
     if text[2:] in (*options, "batch"):
         return UnknownOptionError(f"the option {text!r} needs a value, as in {text}=VALUE")
     if not driver and "=" not in text:

@@ -1,5 +1,6 @@
 """Parsers for scales, zero points and post-ops."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ ELTWISE = {
 }
 BINARY = ("add", "sub", "mul", "div", "min", "max", "ge", "gt", "le", "lt", "eq", "ne")
 _ARGUMENTS = {"src": "src", "src0": "src", "src1": "src1", "wei": "wei", "dst": "dst"}
+_GROUPED = re.compile(r"[:.]grouped(?=:|$)")
 MAX_POST_OPS = 1000
 
 
@@ -46,6 +48,7 @@ class PostOp(NamedTuple):
     numbers: tuple[float, ...] = ()
     operands: tuple[Operand, ...] = ()
     dtype: str = ""  # how a sum reads the destination
+    lacking: str = ""  # what it needs that dotfuse does not have
 
 
 def mask(text: str) -> int:
@@ -98,6 +101,10 @@ def _post_op(text: str) -> PostOp:
     name, _, rest = text.partition(":")
     kind = name.lower().removeprefix("eltwise_").removeprefix("binary_").removesuffix("_dst")
     kind = "soft_relu" if kind == "srelu" else kind
+    if kind in (*BINARY, "select") and _GROUPED.search(rest):
+        return _post_op(f"{name}:{_GROUPED.sub('', rest)}")._replace(lacking="grouped post-ops")
+    if kind == "mul_inplace":
+        return _post_op(f"mul:{rest}")._replace(lacking="in-place post-ops")
     if kind in ELTWISE:
         numbers = [values.number(field or "0") for field in fields(rest, 3)]
         return PostOp(kind, tuple(numbers[: ELTWISE[kind]]))

@@ -24,7 +24,7 @@ class Trial(NamedTuple):
     expected: Callable[[], Bounds]
     dst: Tensor
     operations: int
-    bytes: int
+    input_bytes: int
 
 
 def result_shape(case: Case) -> Shape:
@@ -65,7 +65,7 @@ def _matmul(case: Case) -> Trial:
     out = dst.operand()
     run = partial(matmul, src.operand(), weights.operand(), out=out, post_ops=data.post_ops, **options)
     operations = 2 * math.prod(dst.shape) * depth
-    return Trial(run, lambda: data.finished(reference.matmul(a, b, bias)), dst, operations, _bytes(src, weights, dst))
+    return Trial(run, lambda: data.finished(reference.matmul(a, b, bias)), dst, operations, _bytes(src, weights))
 
 
 def _binary(case: Case) -> Trial:
@@ -88,7 +88,7 @@ def _binary(case: Case) -> Trial:
     out = dst.operand()
     run = partial(binary, algorithm, first.operand(), second.operand(), out=out, post_ops=data.post_ops, **options)
     expected = partial(reference.binary, algorithm, a, b, condition)
-    return Trial(run, lambda: data.finished(expected()), dst, math.prod(dst.shape), _bytes(first, second, dst))
+    return Trial(run, lambda: data.finished(expected()), dst, math.prod(dst.shape), _bytes(first, second))
 
 
 def _reorder(case: Case) -> Trial:
@@ -109,7 +109,7 @@ def _reorder(case: Case) -> Trial:
             x = reference.post_op(x, step, [data.old.centred()])
         return data.old.stored(x)
 
-    return Trial(run, expected, dst, math.prod(dst.shape), _bytes(src, dst))
+    return Trial(run, expected, dst, math.prod(dst.shape), _bytes(src))
 
 
 def _bytes(*tensors: Tensor) -> int:

@@ -67,7 +67,7 @@ def _run(requests: Sequence[Request]) -> bool:
         statuses[outcome.status] += 1
         line = report.result_line(index, outcome, time.perf_counter() - start, case.command())
         print(*outcome.details, line, sep="\n", flush=True)
-        if outcome.status in report.FAILURES and case.option("summary") == "failures":
+        if outcome.status in report.FAILURES and case.option("summary"):
             failures += [line][: _FAILURES_REPEATED - len(failures)]
         if timing := outcome.timing:
             if not times:
@@ -87,8 +87,9 @@ def _run(requests: Sequence[Request]) -> bool:
 def _texts(index: int, case: Case) -> dict[str, str]:
     texts = {name: choice.text for name, choice in case.choices.items()}
     attributes = " ".join(word for word in case.command().split() if word.startswith("--attr-"))
+    dtypes = case.option("dt") if case.driver == "matmul" else ("",)
     return {
-        "sdt": texts.get("dt", ""),
+        **{"sdt": ":".join(dtypes), "ddt": dtypes[-1], "bia_dt": texts.get("bia-dt", "")},
         **texts,
         **{"engine": "cpu", "impl": implementation(), "name": case.problem.name, "prb": case.command()},
         **{"desc": case.problem.text, "DESC": case.problem.text, "driver": case.driver, "idx": str(index)},

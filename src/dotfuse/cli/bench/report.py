@@ -16,10 +16,13 @@ _TEMPLATES = {
 }
 TEXT_FIELDS = (
     "engine", "impl", "name", "prb", "desc", "DESC", "driver", "idx", "attr", "alg", "dt", "sdt", "ddt", "stag", "wtag",
-    "dtag",
+    "dtag", "bia_dt", "ctx-init", "ctx-exe",
+    # Those of benchdnn's other drivers, which are left empty.
+    "activation", "axis", "cfg", "dir", "direction", "flags", "group", "mb", "prop", "stat_tag", "tag",
 )  # fmt: skip
-_NUMBER_FIELDS = ("time", "ctime", "ops", "flops", "iobytes", "bw")
-_FIELD = re.compile(r"%([-0+]?)([KMG]?)([A-Za-z_]*)%")
+_UNMEASURED_FIELDS = ("cpdtime", "clocks", "freq", "maxfreq")
+_NUMBER_FIELDS = ("time", "ctime", "cptime", "ops", "flops", "ibytes", "obytes", "iobytes", "bw", *_UNMEASURED_FIELDS)
+_FIELD = re.compile(r"%([-0+]?)([KMG]?)([A-Za-z_-]*)%")
 _STATISTICS = {"": min, "-": min, "0": statistics.fmean, "+": max}
 _UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
 
@@ -28,7 +31,8 @@ class Timing(NamedTuple):
     seconds: Sequence[float]  # of each run
     first_seconds: float  # of the call that compiled
     operations: int
-    bytes: int
+    input_bytes: int
+    output_bytes: int
 
 
 class Outcome(NamedTuple):
@@ -51,13 +55,17 @@ def perf_line(template: str, texts: Mapping[str, str], timing: Timing) -> str:
         if match[3] in TEXT_FIELDS:
             return texts.get(match[3], "")
         seconds = _STATISTICS[match[1]](timing.seconds)  # type: ignore[operator]
+        moved = timing.input_bytes + timing.output_bytes
         numbers = {
+            **dict.fromkeys(_UNMEASURED_FIELDS, 0),
             "time": seconds * 1e3,
-            "ctime": timing.first_seconds * 1e3,
+            **dict.fromkeys(("ctime", "cptime"), timing.first_seconds * 1e3),
             "ops": timing.operations,
             "flops": timing.operations / seconds,
-            "iobytes": timing.bytes,
-            "bw": timing.bytes / seconds,
+            "ibytes": timing.input_bytes,
+            "obytes": timing.output_bytes,
+            "iobytes": moved,
+            "bw": moved / seconds,
         }
         return f"{numbers[match[3]] / _UNITS[match[2]]:g}"
 

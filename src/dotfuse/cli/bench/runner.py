@@ -2,8 +2,10 @@
 
 import math
 import os
+import re
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from dotfuse.cli.bench.drivers import Trial, prepare, result_shape
 from dotfuse.cli.bench.report import Outcome, Timing
 from dotfuse.cli.bench.values import LACKING_TYPES
 from dotfuse.errors import DotfuseError, UnsupportedError
+from dotfuse.runtime.threads import get_num_threads, set_num_threads
 from dotfuse.targets.host import host_caches, host_target
 
 _LACKING_OPTIONS = {
@@ -23,10 +26,12 @@ _LACKING_OPTIONS = {
     "attr-dropout": "dropout",
     "attr-rounding-mode": "stochastic rounding",
     "attr-precomputed-reductions": "precomputed reductions",
+    "buffer-prefix": "data from files",
 }
 _COMPARISONS = {"ge", "gt", "le", "lt", "eq", "ne"}
 # The values in f64, their offsets, and the reference's temporaries.
 _BYTES_PER_ELEMENT = 64
+_ADDRESSABLE_BYTES = 1 << 47
 _FAST_MILLISECONDS = 10
 _FEWEST_RUNS = 5
 
@@ -41,7 +46,7 @@ def run_case(case: Case) -> Outcome:
     try:
         for reason in _reasons_to_skip(case):
             return Outcome("SKIPPED", reason)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), _at_most_threads(case.option("ctx-exe")):
             return _run(case, prepare(case))
     except MemoryError:
         return Outcome("SKIPPED", "Not enough RAM")
@@ -50,26 +55,43 @@ def run_case(case: Case) -> Outcome:
         return Outcome(status, error.cause)
 
 
+@contextmanager
+def _at_most_threads(most: int) -> Iterator[None]:
+    before = get_num_threads()
+    set_num_threads(min(most or before, before))
+    try:
+        yield
+    finally:
+        set_num_threads(before)
+
+
+def _is_filtered_out(case: Case) -> bool:
+    scope = "global-" if case.option("global-impl") or case.option("global-skip-impl") else ""
+    name, wanted, unwanted = implementation(), case.option(f"{scope}impl"), case.option(f"{scope}skip-impl")
+    return any(part in name for part in unwanted) or not any(part in name for part in wanted or [name])
+
+
 def _reasons_to_skip(case: Case) -> Iterator[str]:
     entries = [*case.option("attr-scales").values(), *case.option("attr-zero-points").values()]
     for dtype in LACKING_TYPES:
         typed = ("dt", "sdt", "ddt", "bia-dt", "attr-scales", "attr-zero-points", "attr-post-ops")
-        if any(dtype in case.choices[name].text.lower() for name in typed if name in case.choices):
+        if any(dtype in re.split("[:.+]", case.choices[name].text.lower()) for name in typed if name in case.choices):
             yield f"Data type not supported: {dtype}"
     for name, feature in _LACKING_OPTIONS.items():
         if name in case.choices and case.option(name):
             yield f"Case not supported: {feature}"
     if any(entry.policy in attributes.COMPUTED_POLICIES for entry in entries):
         yield "Case not supported: computed scales"
-    name, wanted = implementation(), case.option("impl")
-    if any(part in name for part in case.option("skip-impl")) or (wanted and not any(part in name for part in wanted)):
+    yield from (f"Case not supported: {step.lacking}" for step in case.option("attr-post-ops") if step.lacking)
+    if _is_filtered_out(case):
         yield "Skip-impl option hit"
     if case.driver == "binary" and case.option("inplace"):
         same_tag = case.option("dtag") in ("any", case.option("stag")[0])
         if case.option("sdt")[0] != case.option("ddt") or not same_tag:
             yield "Invalid case: in place, with another type or tag"
     elements = sum(map(math.prod, (*case.problem.shapes[:2], result_shape(case))))
-    if elements * _BYTES_PER_ELEMENT > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if case.option("mem-check") else _ADDRESSABLE_BYTES
+    if elements * _BYTES_PER_ELEMENT > room:
         yield "Not enough RAM"
 
 
@@ -89,7 +111,8 @@ def _run(case: Case, trial: Trial) -> Outcome:
         if errors := np.count_nonzero(first != dst.bytes):
             outcome = Outcome("FAILED", f"errors:{errors} total:{first.size}")
     if set(mode) & set("PFS") and outcome.status != "FAILED":
-        return outcome._replace(timing=Timing(_measure(case, trial), first_seconds, trial.operations, trial.bytes))
+        timing = Timing(_measure(case, trial), first_seconds, trial.operations, trial.input_bytes, dst.bytes.size)
+        return outcome._replace(timing=timing)
     return outcome
 
 

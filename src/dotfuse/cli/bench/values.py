@@ -13,7 +13,7 @@ from dotfuse.primitives.tags import LETTERS, Tag, parse_tag
 Value = TypeVar("Value")
 
 TYPES = ("f64", "f32", "bf16", "f16", "f8_e5m2", "f8_e4m3", "s32", "s8", "u8", "s4", "u4")
-LACKING_TYPES = ("f4_e2m1", "f4_e3m0", "e8m0")
+LACKING_TYPES = ("f4_e2m1", "f4_e3m0", "e8m0", "s2", "u2", "u3")
 
 
 class Problem(NamedTuple):
@@ -78,6 +78,16 @@ def each(parse: Callable[[str], Value], slots: int) -> Callable[[str], tuple[Val
         return tuple(map(parse, parts)) * (slots // len(parts))
 
     return parse_all
+
+
+def runtime_masks(text: str) -> tuple[int, ...]:
+    return tuple(count(mask or "0") for mask in fields(text, 2))
+
+
+def most_threads(text: str) -> int:
+    """Of a threading context, or 0 for `auto`. Its other fields choose among cores, in TBB alone."""
+    threads, *_ = [0 if field in ("", "auto") else count(field) for field in fields(text, 3)]
+    return threads
 
 
 def dims(text: str) -> Shape:
