@@ -14,6 +14,7 @@ from dotfuse.frontends.torch.freezing import forget_snapshots
 from dotfuse.frontends.torch.lowering import find_obstacles
 from dotfuse.frontends.torch.record import record
 from dotfuse.frontends.torch.runner import make_runner
+from dotfuse.frontends.torch.substitutes import substitute_calls
 
 
 def _wants_freezing(mode: str | None, options: Mapping[str, Any]) -> bool:
@@ -53,6 +54,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     freezing = _wants_freezing(mode, options or {})
+    substitute_calls(module)
     trace = record(module, examples, freezing)
     if trace is not None and not find_obstacles(trace):
         return make_runner(trace, {})

@@ -1,13 +1,18 @@
 """The ops that PyTorch rewrites for us, in terms of those that have rules."""
 
-from collections.abc import Callable
-from functools import cache
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
+from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import rule_for
+from dotfuse.frontends.torch.trace import described
+
+aten = torch.ops.aten
 
 # Beyond those that lead to core ATen.
 _FURTHER = """
@@ -18,8 +23,37 @@ _FURTHER = """
 """
 
 
+def require_within(x: torch.Tensor, low: float, high: float, message: str) -> None:
+    aten._assert_async.msg(((x >= low) & (x <= high)).all(), message)
+
+
+def _check_probabilities(x: torch.Tensor, target: torch.Tensor, *rest: Any, **options: Any) -> None:
+    for name, tensor in (("input", x), ("target", target)):
+        require_within(tensor, 0, 1, f"binary_cross_entropy: all elements of {name} should be between 0 and 1")
+
+
+def _check_unpooling(x: torch.Tensor, indices: torch.Tensor, sizes: Sequence[int], *rest: Any) -> None:
+    require_within(indices, 0, math.prod(sizes) - 1, "max_unpool: an index is outside the output")
+
+
+# What eager checks in the data, and the decomposition does not.
+_CHECKS: dict[Any, Callable[..., None]] = {
+    aten.binary_cross_entropy.default: _check_probabilities,
+    aten.max_unpool2d.default: _check_unpooling,
+    aten.max_unpool3d.default: _check_unpooling,
+}
+
+
+def _checked(op: Any, decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if refusal(op, *described((args, kwargs))):
+        return NotImplemented
+    if op in _CHECKS:
+        _CHECKS[op](*args, **kwargs)
+    return decomposition(*args, **kwargs)
+
+
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    further = get_decompositions([getattr(torch.ops.aten, name) for name in _FURTHER.split()])
+    further = get_decompositions([getattr(aten, name) for name in _FURTHER.split()])
     table = _core_aten_decompositions_post_autograd() | further
-    return {op: function for op, function in table.items() if rule_for(op) is None}
+    return {op: partial(_checked, op, function) for op, function in table.items() if rule_for(op) is None}

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 
 from dotfuse.errors import DTypeError, UnsupportedError
+from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import Context, rule_for
+from dotfuse.frontends.torch.rules.algebra import converted
 from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, values_in
-from dotfuse.ir import build, ops
+from dotfuse.ir import ops
 from dotfuse.ir.graph import Node, located
-from dotfuse.ir.types import F32, NARROW_FLOATS
+from dotfuse.ir.types import BF16, F16, F32
 
 
 def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value], context: Context) -> None:
@@ -30,10 +32,10 @@ def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value], 
             for value, node in pairs:
                 if value is None:
                     continue
-                known[value] = rounded = build.cast(node, value.dtype)
+                known[value] = rounded = converted(node, value.dtype)
                 if uses[value] != 1:
                     context.unrounded.pop(rounded, None)
-                elif value.dtype in NARROW_FLOATS and node.dtype == F32:
+                elif value.dtype in (BF16, F16) and node.dtype == F32:
                     context.unrounded[rounded] = node
 
 
@@ -51,8 +53,10 @@ def _obstacle_to(step: Step) -> str | None:
     }
     try:
         lower([step], known, Counter(), Context())
-    except (UnsupportedError, DTypeError) as refusal:
-        return refusal.cause
+    except (UnsupportedError, DTypeError) as error:
+        return error.cause
+    if not step.is_view and (complaint := refusal(step.op, step.args, step.kwargs, step.results)):
+        return f"eager refuses its operands: {complaint}"
     for value in step.results:
         if known[value].shape != value.shape:
             return f"its rule gives the shape {known[value].shape} and not {value.shape}"

@@ -76,7 +76,7 @@ class Value:
         return dense_strides(shape, self.order) if self.varies else self.strides
 
 
-def mapped(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
+def mapped(function: Callable[[Any], Any], kind: type | tuple[type, ...], tree: Any) -> Any:
     """Replace each `kind` in nested lists, tuples and dicts."""
     if isinstance(tree, kind):
         return function(tree)
@@ -86,6 +86,11 @@ def mapped(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
     if isinstance(tree, dict):
         return {key: mapped(function, kind, item) for key, item in tree.items()}
     return tree
+
+
+def described(tree: Any) -> Any:
+    """With a value for each tensor and each symbolic number."""
+    return mapped(Value, (torch.Tensor, *_SYMBOLIC), tree)
 
 
 def values_in(tree: Any) -> list[Value]:

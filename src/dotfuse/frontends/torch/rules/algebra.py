@@ -5,19 +5,45 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
+from dotfuse.errors import UnsupportedError
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import INTEGERS, S64, DType
+from dotfuse.ir.types import F8E4M3FN, F32, F64, FLOATS, INTEGERS, NARROW_FLOATS, S32, S64, U8, U32, U64, DType
 
 Ints = Sequence[int]
 
 
+def _wrapped(x: Node, dtype: DType) -> Node:
+    """A float as an integer. Eager goes through a signed type of 32 or 64 bits, so what does not fit wraps."""
+    if dtype == U64:
+        return where(lt(x, 0), build.cast(build.cast(x, S64), U64), build.cast(x, U64))
+    through = S64 if dtype in (S64, U32) or (x.dtype, dtype) == (F64, U8) else S32
+    return build.cast(build.cast(x, through), dtype)
+
+
+def converted(x: Node, dtype: DType) -> Node:
+    """A conversion by eager's rules, which differ from HLO's."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype in FLOATS and dtype in INTEGERS:
+        return _wrapped(x, dtype)
+    if dtype in NARROW_FLOATS:
+        x = build.cast(x, F32)
+    if dtype == F8E4M3FN:  # it has no infinity, and saturates
+        largest = float(ml_dtypes.finfo(dtype).max)
+        x = minimum(maximum(x, -largest), largest)
+    return build.cast(x, dtype)
+
+
 def as_node(x: Any, dtype: DType) -> Node:
     if isinstance(x, Node):
-        return build.cast(x, dtype)
+        return converted(x, dtype)
     if dtype in INTEGERS:  # a number that does not fit wraps
+        if not math.isfinite(x):
+            raise UnsupportedError(f"{x} is not an integer")
         return ops.constant(value=np.array(int(x) % 2**64, np.uint64).astype(dtype))
     return build.scalar(x, dtype)
 
@@ -73,6 +99,10 @@ def axes(x: Node, dims: Ints | int | None) -> list[int]:
 
 def replaced(shape: Ints, dim: int, *sizes: int) -> tuple[int, ...]:
     return (*shape[:dim], *sizes, *shape[dim + 1 :])
+
+
+def corner(x: Node, shape: Ints) -> Node:
+    return x if x.shape == shape else ops.slice_(x, starts=[0] * x.rank, limits=shape, strides=[1] * x.rank)
 
 
 def with_dims_kept(reduced: Node, x: Node, dims: Ints) -> Node:

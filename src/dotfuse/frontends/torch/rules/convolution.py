@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dotfuse.frontends.torch.rules.algebra import Ints, add, along, per_dim, total
+from dotfuse.frontends.torch.rules.algebra import Ints, add, along, corner, per_dim, total
 from dotfuse.frontends.torch.rules.table import Context, rule, working_type
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
@@ -110,5 +110,4 @@ def convolution_backward(
         ]
     # Output padding can make room for more places than the input had.
     whole = _forwards(grad, weight, spacing, groups)
-    inner = ops.slice_(whole, starts=[0] * x.rank, limits=x.shape, strides=[1] * x.rank)
-    return [inner, _weight_gradient(grad, x, spacing, groups), bias]
+    return [corner(whole, x.shape), _weight_gradient(grad, x, spacing, groups), bias]

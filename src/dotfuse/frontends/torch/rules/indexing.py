@@ -10,6 +10,7 @@ from dotfuse.frontends.torch.rules.algebra import (
     aligned,
     as_node,
     axis,
+    corner,
     either,
     eq,
     ge,
@@ -21,12 +22,14 @@ from dotfuse.frontends.torch.rules.algebra import (
 from dotfuse.frontends.torch.rules.table import BadIndexError, Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node, located
-from dotfuse.ir.types import PRED, S64, U8, DType
+from dotfuse.ir.types import INTEGERS, PRED, S64, U8, DType
 
 Indices = Sequence[Node | None]
 
 
 def _checked(context: Context, index: Node, x: Node, dim: int, lowest: int = 0) -> Node:
+    if index.dtype not in INTEGERS:
+        raise UnsupportedError(f"its index has the type {index.dtype}")
     index, size = build.cast(index, S64), x.shape[dim]
     cause = f"index out of range: an index is out of bounds for dimension {dim} with size {size}"
     context.fail_if(either(lt(index, lowest), ge(index, size)), BadIndexError, cause)
@@ -120,6 +123,24 @@ rule("index_put")(partial(_index_put, True))
 rule("_unsafe_index_put")(partial(_index_put, False))
 
 
+@rule("take.default")
+def take_flat(context: Context, x: Node, index: Node) -> Node:
+    return _index(True, context, build.reshape(x, [x.size]), [index])
+
+
+@rule("put.default")
+def put_flat(context: Context, x: Node, index: Node, source: Node, accumulate: bool = False) -> Node:
+    flat, index, source = (build.reshape(y, [y.size]) for y in (x, index, source))
+    return build.reshape(_index_put(True, context, flat, [index], source, accumulate), x.shape)
+
+
+@rule("index_fill.int_Scalar index_fill.int_Tensor")
+def index_fill(context: Context, x: Node, dim: int, index: Node, value: Any) -> Node:
+    indices = [*[None] * axis(x, dim), _vector(index)]
+    filled = _put(_vector(x), _by_dim(context, _vector(x), indices, True), as_node(value, x.dtype), None)
+    return build.reshape(filled, x.shape)
+
+
 @rule("diagonal")
 def diagonal(context: Context, x: Node, offset: int = 0, first: int = 0, second: int = 1) -> Node:
     starts = {axis(x, first): max(-offset, 0), axis(x, second): max(offset, 0)}
@@ -169,17 +190,13 @@ def index_add(context: Context, x: Node, dim: int, index: Node, source: Node, *,
     return build.reshape(_put(_vector(context.wide(x)), _one_dim(context, x, dim, index), updates, "add"), x.shape)
 
 
-def _corner(x: Node, shape: Sequence[int]) -> Node:
-    return x if x.shape == shape else ops.slice_(x, starts=[0] * x.rank, limits=shape, strides=[1] * x.rank)
-
-
 @rule("gather")
 def gather(context: Context, x: Node, dim: int, index: Node, *, sparse_grad: bool = False) -> Node:
     if not (index.size and x.size):
         _one_dim(context, x, dim, index)
         return build.full(0, x.dtype, index.shape)
     [(dim, places)] = _one_dim(context, x, dim, index).items()
-    x = _corner(_vector(x), replaced(places.shape, dim, _vector(x).shape[dim]))
+    x = corner(_vector(x), replaced(places.shape, dim, _vector(x).shape[dim]))
     others = [other for other in range(x.rank) if other != dim]
     addressing: Any = {"index_map": [dim], "index_vector_dim": x.rank, "batching": (others, others)}
     result = ops.gather(x, places, offset_dims=(), collapsed_dims=[dim], slice_sizes=[1] * x.rank, **addressing)
@@ -197,7 +214,7 @@ def scatter(context: Context, x: Node, dim: int, index: Node, source: Any, *, re
     if not index.size:
         return x
     [(dim, places)] = _one_dim(context, x, dim, index).items()
-    updates = _corner(_vector(source), places.shape) if isinstance(source, Node) else as_node(source, x.dtype)
+    updates = corner(_vector(source), places.shape) if isinstance(source, Node) else as_node(source, x.dtype)
     target = _vector(context.wide(x) if reduce else x)
     return build.reshape(scatter_along(target, dim, places, updates, reduce), x.shape)
 

@@ -10,6 +10,7 @@ from dotfuse.frontends.torch.rules.algebra import (
     as_node,
     axes,
     axis,
+    converted,
     ge,
     le,
     positions,
@@ -32,7 +33,7 @@ def same(context: Context, x: Node, **options: Any) -> Node:
 def convert(context: Context, x: Node, *dtype: Any, **options: Any) -> Node:
     if x.dtype in COMPLEX and context.dtype not in COMPLEX:
         raise UnsupportedError("it drops an imaginary part")
-    return build.cast(x, context.dtype)
+    return converted(x, context.dtype)
 
 
 @rule("copy")
@@ -175,7 +176,7 @@ def slice_scatter(
     end: int | None = None,
     step: int = 1,
 ) -> Node:
-    dim, block = axis(x, dim), build.cast(block, x.dtype)
+    dim, block = axis(x, dim), converted(block, x.dtype)
     taken = range(x.shape[dim])[start:end:step]
     if not taken:
         return x

@@ -201,14 +201,19 @@ def _signs_differ(left_over: Node, divisor: Node) -> Node:
     return both(ne(left_over, 0), ne(lt(left_over, 0), lt(divisor, 0)))
 
 
+def _remainder_operands(context: Context, a: Any, b: Any) -> list[Node]:
+    """Here eager rounds a number to the result's type, as it does not for a quotient."""
+    return _division_operands(context, as_node(a, context.dtype), as_node(b, context.dtype))
+
+
 @rule("fmod")
 def fmod(context: Context, a: Any, b: Any) -> Node:
-    return apply("remainder", *_division_operands(context, a, b))
+    return apply("remainder", *_remainder_operands(context, a, b))
 
 
 @rule("remainder")
 def remainder(context: Context, a: Any, b: Any) -> Node:
-    a, b = _division_operands(context, a, b)
+    a, b = _remainder_operands(context, a, b)
     left_over = apply("remainder", a, b)
     return where(_signs_differ(left_over, b), add(left_over, b), left_over)
 

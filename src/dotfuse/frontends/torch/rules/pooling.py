@@ -45,7 +45,8 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> list[Node]:
     window = _window(x, spacings(per_dim(taps, rank), stride or taps, padding, dilation), ceil_mode)
-    operands, combiner = extreme_reduction("maximum", x, build.broadcast_to(flat_positions(x.shape[-rank:]), x.shape))
+    places = build.broadcast_to(flat_positions(x.shape[-rank:]), x.shape)
+    operands, combiner = extreme_reduction("maximum", x, places, last_nan=True)
     return [
         build.reduce_window_with("maximum", x, window),
         ops.results(ops.reduce_window(*operands, window=window, combiner=combiner))[1],

@@ -30,7 +30,7 @@ from dotfuse.frontends.torch.rules.algebra import (
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node, located
-from dotfuse.ir.types import COMPLEX, FLOATS, PRED, S64, DType
+from dotfuse.ir.types import COMPLEX, F64, FLOATS, PRED, S64, DType
 
 Dims = Ints | int | None
 
@@ -40,7 +40,7 @@ def _finished(reduced: Node, x: Node, dims: Ints, keepdim: bool) -> Node:
 
 
 def _summand(context: Context, x: Node) -> Node:
-    return context.wide(build.cast(x, context.dtype))
+    return context.wide(algebra.converted(x, context.dtype))
 
 
 def _accumulate(name: str, context: Context, x: Node, dims: Dims = None, keepdim: bool = False, **dtype: Any) -> Node:
@@ -72,18 +72,33 @@ def mean(context: Context, x: Node, dims: Dims = None, keepdim: bool = False, **
 def var_mean(
     context: Context, x: Node, dims: Dims = None, *, correction: float | None = None, keepdim: bool = False
 ) -> list[Node]:
+    """In f64, as in eager, where the squares of narrower floats neither overflow nor vanish."""
     if x.dtype in COMPLEX:
         raise UnsupportedError("the operand is complex")
-    x, dims = context.wide(x), axes(x, dims)
-    average = algebra.mean(x, dims)
-    centred = sub(x, spread(average, x, dims))
+    dims = axes(x, dims)
+    shifted = wide = build.cast(context.wide(x), F64)
+    if x.dtype == F64 and x.size:  # no wider type keeps the mean of equal numbers exact
+        shifted = sub(wide, algebra.corner(wide, [1 if dim in dims else size for dim, size in enumerate(x.shape)]))
+    centred = sub(shifted, spread(algebra.mean(shifted, dims), x, dims))
     freedom = max(algebra.count(x, dims) - (1 if correction is None else correction), 0)
-    return [_finished(y, x, dims, keepdim) for y in (div(total(mul(centred, centred), dims), freedom), average)]
+    variance = div(total(mul(centred, centred), dims), freedom)
+    return [_finished(y, x, dims, keepdim) for y in (variance, algebra.mean(wide, dims))]
+
+
+@rule("std_mean.correction")
+def std_mean(*arguments: Any, **options: Any) -> list[Node]:
+    variance, average = var_mean(*arguments, **options)
+    return [apply("sqrt", variance), average]
 
 
 @rule("var.correction")
-def var(context: Context, *arguments: Any, **options: Any) -> Node:
-    return var_mean(context, *arguments, **options)[0]
+def var(*arguments: Any, **options: Any) -> Node:
+    return var_mean(*arguments, **options)[0]
+
+
+@rule("std.correction")
+def std(*arguments: Any, **options: Any) -> Node:
+    return std_mean(*arguments, **options)[0]
 
 
 @rule("linalg_vector_norm")
@@ -91,7 +106,9 @@ def vector_norm(
     context: Context, x: Node, order: float = 2, dims: Dims = None, keepdim: bool = False, **dtype: Any
 ) -> Node:
     sizes, dims = context.wide(apply("abs", x)), axes(x, dims)
-    if order == 2:
+    if order and algebra.count(x, dims) == 1:  # its power might overflow
+        norm = total(sizes, dims)
+    elif order == 2:
         norm = apply("sqrt", total(mul(sizes, sizes), dims))
     elif order in (0, 1):
         norm = total(sizes if order else build.cast(ne(sizes, 0), sizes.dtype), dims)
@@ -109,21 +126,25 @@ def _outranks(direction: str, a: Node, b: Node) -> Node:
 
 
 @cache
-def _keep_extreme(name: str, dtype: DType) -> Graph:
+def _keep_extreme(name: str, dtype: DType, last_nan: bool) -> Graph:
     direction = "GT" if name == "maximum" else "LT"
 
     def combine(a: Node, at_a: Node, b: Node, at_b: Node) -> list[Node]:
-        wins = either(_outranks(direction, a, b), both(apply("not", _outranks(direction, b, a)), lt(at_a, at_b)))
+        wins_tie = apply("xor", lt(at_a, at_b), ne(a, a)) if last_nan else lt(at_a, at_b)
+        wins = either(_outranks(direction, a, b), both(apply("not", _outranks(direction, b, a)), wins_tie))
         return [where(wins, a, b), where(wins, at_a, at_b)]
 
     with located(None):
         return build.scalar_graph([dtype, S64, dtype, S64], combine, f"arg{name}")
 
 
-def extreme_reduction(name: str, x: Node, places: Node) -> tuple[list[Node], Graph]:
-    """The operands and combiner of a reduction that gives the extreme element and the first of its `places`."""
+def extreme_reduction(name: str, x: Node, places: Node, last_nan: bool = False) -> tuple[list[Node], Graph]:
+    """The operands and combiner of a reduction that gives the extreme element and the first of its `places`.
+
+    Among NaNs, eager's pooling picks the last.
+    """
     initials = [ops.constant(value=build.identity(*start)) for start in ((name, x.dtype), ("minimum", S64))]
-    return [x, places, *initials], _keep_extreme(name, x.dtype)
+    return [x, places, *initials], _keep_extreme(name, x.dtype, last_nan)
 
 
 def _position(name: str, context: Context, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
