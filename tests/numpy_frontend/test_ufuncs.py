@@ -106,3 +106,9 @@ def test_promotion_is_numpys():
 def test_whole_logarithms_are_exact():
     check(np.log2, 2.0 ** np.arange(-1000, 1000), ulps=0)
     check(np.log10, np.array([float(10**n) for n in range(23)]), ulps=0)
+    check(np.exp2, np.arange(-1074.0, 1024), ulps=0)
+    check(lambda n: np.floor(np.log2(n)), 2 ** np.arange(1, 48) - 1, ulps=0)
+
+
+def test_exprel_is_finite_where_only_its_numerator_overflows():
+    check(scipy.special.exprel, np.array([89, 92], "f4"), ulps=1)

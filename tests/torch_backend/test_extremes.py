@@ -139,6 +139,12 @@ def test_blended_pixels_and_their_gradients(shape):
     check_gradients(resize_by_blending, torch.randn(shape))
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_a_scale_that_keeps_the_size(mode, dtype):
+    check(lambda x: F.interpolate(x, scale_factor=1.05, mode=mode), (torch.rand(1, 3, 9, 9) * 255).to(dtype))
+
+
 def test_blending_keeps_an_infinite_pixel():
     x = torch.randn(1, 1, 6, 6)
     x[..., 3, 3] = -math.inf

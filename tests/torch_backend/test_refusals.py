@@ -24,6 +24,9 @@ BAD_OPERANDS = {
     "bound beyond the type": (lambda n: n.clamp(max=300), INDEX.byte()),
     "fill beyond the type": (lambda x: x.masked_fill(x > 0.5, -1e9), X.half()),
     "infinite integer": (lambda n: torch.full_like(n, math.inf), INDEX),
+    "updates of another shape": (lambda x, i: x.index_add(0, i, x[0, :3]), X, INDEX),
+    "chance above 1": (lambda x: torch.bernoulli(x, 1.5), X),
+    "backward range": (lambda x: x.clone().uniform_(3, -1), X),
     "maximum of nothing": (torch.max, X[:0]),
 }
 
@@ -41,6 +44,7 @@ def test_bad_operands_raise_eagers_error(case, left_in_eager):
 
 BAD_DATA = {
     "one_hot: a class": (lambda k: F.one_hot(k, 3), [INDEX], [INDEX + 1], [INDEX - 1]),
+    "bernoulli: a probability": (torch.bernoulli, [X.round()], [X + 1]),
     "between 0 and 1": (F.binary_cross_entropy, [X, X], [X + 1, X], [X, -X]),
     "outside the output": (
         lambda x, i: F.max_unpool1d(x, i, 2),

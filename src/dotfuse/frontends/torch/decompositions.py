@@ -32,12 +32,17 @@ def _check_probabilities(x: torch.Tensor, target: torch.Tensor, *rest: Any, **op
         require_within(tensor, 0, 1, f"binary_cross_entropy: all elements of {name} should be between 0 and 1")
 
 
+def _check_chances(x: torch.Tensor, **options: Any) -> None:
+    require_within(x, 0, 1, "bernoulli: a probability is not between 0 and 1")
+
+
 def _check_unpooling(x: torch.Tensor, indices: torch.Tensor, sizes: Sequence[int], *rest: Any) -> None:
     require_within(indices, 0, math.prod(sizes) - 1, "max_unpool: an index is outside the output")
 
 
 # What eager checks in the data, and the decomposition does not.
 _CHECKS: dict[Any, Callable[..., None]] = {
+    aten.bernoulli.default: _check_chances,
     aten.binary_cross_entropy.default: _check_probabilities,
     aten.max_unpool2d.default: _check_unpooling,
     aten.max_unpool3d.default: _check_unpooling,

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from dotfuse.errors import DTypeError, UnsupportedError
+from dotfuse.errors import DTypeError, ShapeError, UnsupportedError
 from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import Context, rule_for
 from dotfuse.frontends.torch.rules.algebra import converted
@@ -53,7 +53,7 @@ def _obstacle_to(step: Step) -> str | None:
     }
     try:
         lower([step], known, Counter(), Context())
-    except (UnsupportedError, DTypeError) as error:
+    except (UnsupportedError, DTypeError, ShapeError) as error:
         return error.cause
     if not step.is_view and (complaint := refusal(step.op, step.args, step.kwargs, step.results)):
         return f"eager refuses its operands: {complaint}"

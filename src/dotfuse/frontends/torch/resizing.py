@@ -112,9 +112,17 @@ def _linear(x: torch.Tensor, sizes: Sequence[int] | None, align_corners: bool, s
     return result.contiguous(memory_format=suggest_memory_format(x)).to(x.dtype)
 
 
+def _cubic(x: torch.Tensor, sizes: Sequence[int] | None, align_corners: bool, scales: Scales) -> torch.Tensor:
+    sizes = _output_sizes(x, sizes, scales)
+    if scales and x.dtype == torch.uint8:  # only for these does eager skip a dim whose size stays
+        scales = [1.0 if size == old else scale for size, old, scale in zip(sizes, x.shape[2:], scales, strict=True)]
+    return aten.upsample_bicubic2d.default(x, sizes, align_corners, *scales or ())
+
+
 _NEAREST = [f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
 # By the name of the kernel, with the arguments of its `vec` overload.
 RESIZERS: dict[str, Callable[..., torch.Tensor]] = {
     **{kernel: partial(_nearest, kernel) for kernel in _NEAREST},
     **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), _linear),
+    "upsample_bicubic2d": _cubic,
 }

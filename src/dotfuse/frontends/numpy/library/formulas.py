@@ -184,6 +184,11 @@ def _logit(p: Any) -> Any:
     return np.where(abs(p - 0.5) < 0.2, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
 
 
+def _exprel(x: Any) -> Any:
+    x = cast(x, F64)  # in f32 the numerator overflows before the quotient does
+    return np.where(x == 0, 1, np.where(x == np.inf, x, np.expm1(x) / x))
+
+
 def _rel_entr(x: Any, y: Any) -> Any:
     near = (x < 2 * y) & (y < 2 * x)
     inside = x * np.where(near, np.log1p((x - y) / y), np.log(x) - np.log(y))
@@ -250,7 +255,7 @@ WIDENED: dict[str, Formula] = {
     "xlog1py": lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * np.log1p(y)),
     "entr": lambda x: np.where(x < 0, -np.inf, np.where(x == 0, 0, -x * np.log(x))),
     "rel_entr": _rel_entr,
-    "exprel": lambda x: np.where(x == 0, 1, np.where(x == np.inf, x, np.expm1(x) / x)),
+    "exprel": _exprel,
     "huber": lambda d, r: np.where(d < 0, np.inf, np.where(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d))),
 }
 

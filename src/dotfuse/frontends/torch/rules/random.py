@@ -43,6 +43,8 @@ def rand(context: Context, like: Node | Ints, **options: Any) -> Node:
 
 @rule("uniform")
 def uniform(context: Context, x: Node, low: float = 0, high: float = 1, *, generator: None = None) -> Node:
+    if not low <= high:
+        raise UnsupportedError(f"its range runs from {low} down to {high}")
     return add(mul(_uniform(context, x.shape, x.dtype), high - low), low)
 
 
@@ -62,6 +64,8 @@ def randint(context: Context, *arguments: Any, **options: Any) -> Node:
 
 @rule("bernoulli.p")
 def bernoulli(context: Context, x: Node, chance: float, *, generator: None = None) -> Node:
+    if not 0 <= chance <= 1:
+        raise UnsupportedError(f"{chance} is not a probability")
     return lt(_uniform(context, x.shape, F32), chance)
 
 
