@@ -159,3 +159,8 @@ def test_substituted_calls_under_transforms():
     check(torch.vmap(resize), x)
     check(torch.vmap(lambda k: F.one_hot(k, 3)), torch.tensor([[2, 0], [1, 1]]))
     check_gradients(lambda x: torch.utils.checkpoint.checkpoint(resize, x, use_reentrant=False), x[0])
+
+
+def test_bicubic_resizing_to_a_size_is_compiled_at_symbolic_sizes():
+    x = torch.randn(2, 3, 4, 4, requires_grad=True)
+    check(lambda x, size: F.interpolate(x, size, mode="bicubic", align_corners=True), x, (3, 3), dynamic=True)

@@ -229,7 +229,7 @@ def floor_divide(context: Context, a: Any, b: Any) -> Node:
     return where(eq(b, 0), div(a, b), where(eq(whole, 0), mul(div(a, b), 0), whole))
 
 
-@rule("div")
+@rule("div true_divide")
 def divide(context: Context, a: Any, b: Any, *, rounding_mode: str | None = None) -> Node:
     if rounding_mode is None:
         return _by_formula(div, context, a, b)
