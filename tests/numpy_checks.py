@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import dotfuse
+from dotfuse.frontends.numpy.jit import MAX_REPEATS
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -59,13 +60,20 @@ def plainly(function, *arguments):
         return function(*arguments)
 
 
-def check(function, *arguments, ulps=16, floor=1.0, **settings):
-    """The results, and what is left in the arguments, are NumPy's, on the call that traces and on the next."""
+def lazily(function, **settings):
+    """A jitted function that is never recorded, and whose every op is traced, however small."""
+    jitted = dotfuse.jit(function, **settings)
+    jitted._settings, jitted._repeats = jitted._settings._replace(traces_all=True), MAX_REPEATS
+    return lambda *arguments, **options: jitted._plain.clear() or jitted(*arguments, **options)
+
+
+def check(function, *arguments, ulps=16, floor=1.0, strict=True, **settings):
+    """The results, and what is left in the arguments, are NumPy's: on the first call, on the next, and on a lazy one."""
     theirs = copy_of(arguments)
     expected = plainly(function, *theirs)
-    jitted = dotfuse.jit(function, **settings)
-    for _ in range(2):
+    jitted = dotfuse.jit(function, strict=strict, **settings)
+    for run in (jitted, jitted, lazily(function, **settings)):
         ours = copy_of(arguments)
-        assert_same(jitted(*ours), expected, ulps, floor)
+        assert_same(plainly(run, *ours), expected, ulps, floor)
         assert_same(ours, theirs, ulps, floor)
     return jitted

@@ -1,7 +1,7 @@
 import pytest
 
 from dotfuse import compiler
-from dotfuse.frontends.numpy import namespace
+from dotfuse.frontends.numpy.tracer import Tracer
 
 
 def _counted(monkeypatch, module, name):
@@ -19,4 +19,4 @@ def compiles(monkeypatch):
 @pytest.fixture
 def traces(monkeypatch):
     """An entry for each trace."""
-    return _counted(monkeypatch, namespace, "enter")
+    return _counted(monkeypatch, Tracer, "call_traced")

@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from numpy_checks import assert_same, check
+from numpy_checks import assert_same, check, lazily
 from scipy.linalg.blas import dscal
 
 from dotfuse import jit
@@ -40,7 +40,7 @@ def test_an_argument_with_another_name(alias, size):
         function = wrap(scope["f"])
         return function(a), function(a), a
 
-    assert_same(run(jit), run(lambda f: f))
+    assert_same([run(jit), run(lazily)], [run(lambda f: f)] * 2)
 
 
 def test_a_dict_with_two_names_stays_one_dict():
@@ -58,7 +58,7 @@ def test_a_dict_with_two_names_stays_one_dict():
         step, pair = wrap(step), wrap(pair)
         return [(step(state, X), pair(twice, twice), pair({"w": X}, {"w": X})) for _ in range(2)], state, twice
 
-    assert_same(run(jit), run(lambda f: f))
+    assert_same([run(jit), run(lazily)], [run(lambda f: f)] * 2)
 
 
 def test_writes_to_an_argument_with_one_name_stay_in_one_program(compiles):
@@ -68,7 +68,8 @@ def test_writes_to_an_argument_with_one_name_stay_in_one_program(compiles):
         x *= settings["rate"]
         x += settings["other"]
 
-    check(step, X)
+    jit(step)(x := X.copy())
+    assert_same(x, X * 0.5 + 1)
     assert len(compiles) == 1
 
 
@@ -93,7 +94,7 @@ def test_one_element_of_a_large_captured_array_is_written(write):
         exec(f"def f(x):\n first = x * w\n {write}\n return first, x * w", scope)
         return wrap(scope["f"])(np.ones(40_000))
 
-    assert_same(run(jit), run(lambda f: f))
+    assert_same([run(jit), run(lazily)], [run(lambda f: f)] * 2)
 
 
 @pytest.mark.parametrize("make", [lambda x: x * 2, lambda x: x.T + 1, lambda x: np.ones((2, 3))])
@@ -125,7 +126,7 @@ def test_returned_views_of_one_temporary_share_memory(make):
 )
 def test_scalar_types_and_lists_take_traced_values(function, traces):
     check(function, X)
-    assert len(traces) == 1
+    assert len(traces) == 2  # one of them is the lazy call
 
 
 def test_a_converted_number_stays_a_run_time_value(traces):

@@ -248,11 +248,6 @@ def test_a_long_program_does_not_recurse():
 @pytest.mark.parametrize(
     ("function", "kind", "words"),
     [
-        (lambda x: x if x.sum() > 0 else -x, TypeError, "cannot branch on pred.*np.where"),
-        (lambda x: math.exp(x[0, 0]), TypeError, "Python float.*np.exp"),
-        (lambda x: x[: x.argmax()], TypeError, "size or a position"),
-        (lambda x: x[x > 0], TypeError, "depends on values.*np.where"),
-        (lambda x: np.nonzero(x), TypeError, "depends on values"),
         (lambda x: x @ x, ValueError, r"f64\[2,3\] by f64\[2,3\].*Swapping"),
         (lambda x: x + x.T, ValueError, r"f64\[2,3\] and f64\[3,2\]"),
         (lambda x: x & x.astype("i4"), TypeError, r"f64\[2,3\] and s32\[2,3\]"),
@@ -266,16 +261,34 @@ def test_a_long_program_does_not_recurse():
         (lambda x: x[x.astype(int)], IndexError, "out of range for axis 0"),
         (lambda x: x.astype(int) ** (1 - x.astype(int)), ValueError, "negative integer powers"),
         (lambda x: np.linalg.inv(x[:, :2] * 0), np.linalg.LinAlgError, "Singular"),
+    ],
+)
+@pytest.mark.parametrize("strict", [False, True])
+def test_errors_name_the_cause_and_the_line(function, kind, words, strict):
+    with pytest.raises(kind, match=f"(?s){words}") as caught:
+        jit(function, strict=strict)(X)
+    assert isinstance(caught.value, dotfuse.DotfuseError)
+    assert caught.value.source[:2] == (__file__, function.__code__.co_firstlineno)
+
+
+@pytest.mark.parametrize(
+    ("function", "kind", "words"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, TypeError, "cannot branch on pred.*np.where"),
+        (lambda x: math.exp(x[0, 0]), TypeError, "Python float.*np.exp"),
+        (lambda x: x[: x.argmax()], TypeError, "size or a position"),
+        (lambda x: x[x > 0], TypeError, "depends on values.*np.where"),
+        (lambda x: np.nonzero(x), TypeError, "depends on values"),
         (lambda x: np.histogram(x), NotImplementedError, "numpy.histogram"),
         (lambda x: scipy.linalg.expm(x[:, :2]), NotImplementedError, "scipy.linalg.expm"),
         (lambda x: x.tobytes(), NotImplementedError, "tobytes"),
-        (lambda x: x.astype(object), TypeError, "object"),
+        (lambda x: x.astype(object), NotImplementedError, "astype"),
     ],
 )
-def test_errors_name_the_cause_and_the_line(function, kind, words):
+def test_strict_refuses_what_is_otherwise_left_to_numpy(function, kind, words):
+    check(function, X, strict=False)
     with pytest.raises(kind, match=f"(?s){words}") as caught:
-        jit(function)(X)
-    assert isinstance(caught.value, dotfuse.DotfuseError)
+        jit(function, strict=True)(X)
     assert caught.value.source[:2] == (__file__, function.__code__.co_firstlineno)
 
 
@@ -287,14 +300,15 @@ def test_a_bad_index_leaves_the_arguments_alone():
     assert x.tolist() == [7, 0, 7]
 
 
-def test_a_traced_array_that_leaks_from_a_pure_function_is_an_error():
+def test_a_pure_function_keeps_real_arrays():
     kept = []
     jit(lambda x: kept.append(x + 1), pure=True)(X)
-    with pytest.raises(dotfuse.DotfuseError, match="outside the call"):
-        kept[0] + 1
+    assert_same(kept, [X + 1])
 
 
-@pytest.mark.parametrize("argument", [np.array(["a"]), np.ma.ones(2)])
-def test_unsupported_arguments(argument):
-    with pytest.raises(errors.DTypeError):
-        double(argument)
+@pytest.mark.parametrize("argument", [np.array(["a"], object), np.ma.masked_less(X, 2), np.ones(3, ">f8")])
+def test_arguments_that_only_numpy_can_take(argument):
+    result = double(argument)
+    assert type(result) is type(argument) and result.tolist() == (argument * 2).tolist()
+    with pytest.raises(errors.UnsupportedError):
+        jit(lambda x: x * 2, strict=True)(argument)

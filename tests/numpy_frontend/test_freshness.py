@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+import gc
 import math
 import sys
 import threading
+import tracemalloc
 import types
+import weakref
 
 import numpy as np
 import pytest
-from numpy_checks import assert_same, check
+from numpy_checks import assert_same, check, lazily
 
 import dotfuse
 from dotfuse import jit
@@ -55,17 +58,57 @@ PROGRAMS = {
         "from numpy import *\nk = 1\ndef g(x): return array([x, x * k])\ndef f(x): return asarray(g(x)) + zeros(3)",
         "k += 1",
     ),
+    "method": (
+        "class C:\n def g(s, x): return x\nc = C()\ndef f(x): return c.g(x) + 1",
+        "C.g = lambda s, x, g=C.g: 2 * g(s, x)",
+    ),
+    "shadowed method": (
+        "class C:\n def g(s, x): return x\nc = C()\ndef f(x): return c.g(x) + 1",
+        "c.g = lambda x, g=c.g: 2 * g(x)",
+    ),
+    "class": ("class A: k = 1\nclass B: k = 2\nc = A()\ndef f(x): return x * c.k", "c.__class__, A, B = B, B, A"),
+    "slot": ("class C: __slots__ = 'k'\nc = C()\nc.k = 1\ndef f(x): return x * c.k", "c.k += 1"),
+    "missing attribute": (
+        "class C: pass\nc = C()\ndef f(x): return x * getattr(c, 'k', 0)",
+        "c.k = getattr(c, 'k', 0) + 1",
+    ),
+    "class method": (
+        "class C:\n g = classmethod(lambda c: 1)\ndef f(x): return x * C.g()",
+        "C.g = classmethod(lambda c, k=C.g(): k + 1)",
+    ),
+    "super": (
+        "class A:\n def g(s): return 1\nclass B(A):\n def g(s): return super().g()\nb = B()\ndef f(x): return x * b.g()",
+        "A.g = lambda s, k=b.g(): k + 1",
+    ),
+    "new object": (
+        "class C:\n k = 1\n def __init__(s, x): s.x = x\n def __neg__(s): return s.x * s.k\ndef f(x): return -C(x)",
+        "C.k += 1",
+    ),
+    "order of a dict": ("d = {1: 0, 2: 0}\ndef f(x): return x * next(iter(d))", "k = next(iter(d)); d[k] = d.pop(k)"),
+    "set": ("s = set()\ndef f(x): return x * len(s)", "s.add(len(s))"),
+    "shape": ("w = np.arange(6.0).reshape(1, 6)\ndef f(x): return x * len(w) + w.sum(0)[0]", "w.shape = w.shape[::-1]"),
+    "test of an array": ("w = np.zeros(1)\ndef f(x): return x + 1 if w else x - 1", "w[0] = 1 - w[0]"),
+    "formatted array": ("w = np.ones(1)\ndef f(x): return x * len(f'{[w]}')", "w *= 10"),
+    "array in a list": ("ws = [np.ones(3)]\ndef f(x): return x * np.stack(ws)[0] + sum(ws) + max(ws[0])", "ws[0] += 1"),
+    "array's method": ("w = np.ones(3)\ntotal = w.sum\ndef f(x): return x * total()", "w += 1"),
+    "post-op": (
+        "import dotfuse\nw = np.ones(3)\np = [dotfuse.post.add(w)]\ndef f(x): return dotfuse.add(x, x, post_ops=p)",
+        "w += 1",
+    ),
+    "key function": ("k = 1\ndef f(x): return x * sorted([1, 2], key=lambda v: v * k)[0]", "k = -k"),
+    "sort's key": ("k = 1\ndef f(x):\n s = [1, 2]\n s.sort(key=lambda v: v * k)\n return x * s[0]", "k = -k"),
     "plain zeros": ("make = np.zeros\ndef f(x):\n z = make(3)\n z[0] = x.sum()\n z[1:] = x[1:]\n return z + x", ""),
 }
 
 
+@pytest.mark.parametrize("wrap", [jit, lazily])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_never_stale(name):
+def test_never_stale(name, wrap):
     source, change = PROGRAMS[name]
-    scopes = [{"np": np, "constant": dotfuse.constant, "jit": wrap} for wrap in (lambda f: f, jit)]
+    scopes = [{"np": np, "constant": dotfuse.constant, "jit": inner} for inner in (lambda f: f, jit)]
     for scope in scopes:
         exec(f"from collections import *\nfrom functools import *\nfrom types import ModuleType\n{source}", scope)
-    plain, jitted = scopes[0]["f"], jit(scopes[1]["f"])
+    plain, jitted = scopes[0]["f"], wrap(scopes[1]["f"])
     for _ in range(6):
         for _ in range(2):
             with np.errstate(divide="ignore"):
@@ -117,12 +160,12 @@ class Model:
 
 
 def test_retracing_reuses_compiled_code(compiles):
-    model = Model()
+    model, forward = Model(), lazily(Model.forward.__wrapped__)
     for step in range(1, 30):
         model.w *= 1.5
-        assert model.forward(X) == pytest.approx(3 * 1.5**step / step)
+        assert forward(model, X) == pytest.approx(3 * 1.5**step / step)
         assert type(model.last) is np.ndarray
-    assert len(compiles) == 2  # the second makes the changing number an input
+    assert len(compiles) == 3  # up to the write to a real array, up to the store, and the rest
 
 
 def test_pure_skips_tracing(traces):
@@ -157,13 +200,49 @@ def test_an_array_is_read_as_it_was_at_each_use(size, change):
     assert sys.gettrace() is hook
 
 
-def test_a_large_array_is_not_copied_when_nothing_can_write_to_it(monkeypatch):
-    from dotfuse.frontends.numpy.segments import Memo
+@pytest.mark.parametrize("wrap", [jit, lazily])
+def test_a_captured_array_is_not_copied(wrap):
+    w = np.ones(1 << 20)
+    function = wrap(lambda x: x @ w)
+    function(w)
+    tracemalloc.start()
+    try:
+        assert function(w) == len(w)
+        assert tracemalloc.get_traced_memory()[1] < w.nbytes / 8
+    finally:
+        tracemalloc.stop()
 
-    w, seen, compile_ = np.ones(40_000), [], Memo.compile
-    monkeypatch.setattr(Memo, "compile", lambda self, *parts: seen.extend(parts[1]) or compile_(self, *parts))
-    assert jit(lambda x: x @ w)(np.ones(40_000)) == 40_000
-    assert any(array is w for array in seen) == (sys.gettrace() is None)
+
+def test_an_object_that_is_only_read_is_traced_once(traces):
+    class Dense:
+        def __init__(self):
+            self.w, self.settings = np.eye(3), {"scale": 2}
+
+        def __call__(self, x):
+            return x @ self.w * self.scale
+
+        scale = property(lambda self: self.settings["scale"])
+
+    class Net:
+        def __init__(self):
+            self.layers = [Dense(), Dense()]
+
+        @jit
+        def forward(self, x):
+            for layer in self.layers:
+                x = layer(x)
+            return x
+
+    net = Net()
+    for factor in (4, 8, 16):
+        assert_same(net.forward(X), X * factor)
+        net.layers[0].w *= 2
+    assert len(traces) == 1
+    gone = weakref.ref(net.layers[0].w)
+    del net
+    traces.clear()
+    gc.collect()
+    assert gone() is None
 
 
 def test_changes_to_lists_and_dicts_reach_the_caller():

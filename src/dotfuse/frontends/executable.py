@@ -1,10 +1,11 @@
 """A compiled program, and the ways to look inside it."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dotfuse.compiler import Compiled
-from dotfuse.errors import ArgumentError, DTypeError, UnsupportedError
+from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, UnsupportedError
 from dotfuse.plan.program import KernelInfo, Launch, leaves
 
 if TYPE_CHECKING:
@@ -117,3 +118,52 @@ class Executable:
         from dotfuse.frontends.reports.page import summary
 
         return summary(self.compiled)
+
+
+class Account(NamedTuple):
+    """What happened in a call of a NumPy function that is not one program."""
+
+    parts: list[Compiled]  # as they ran
+    breaks: dict[Any, tuple[DotfuseError, int]]  # for each place, the reason and how often
+    name: str = ""
+    obstacle: DotfuseError | None = None  # the first thing that kept it from being one
+    is_plain: bool = False  # whether later calls are left to NumPy
+
+
+class SplitExecutable(Executable):
+    """A function whose Python code runs at each call, with compiled parts between its breaks."""
+
+    __slots__ = ("_account", "_parts")
+
+    def __init__(self, account: Account, call: Callable[..., Any], recipe: Any) -> None:
+        self._account, self._recipe, self._tuples = account, recipe, (None, None)
+        self._parts = [Executable(part, part.routine.call) for part in {id(p): p for p in account.parts}.values()]
+        self.__call__ = call
+
+    @property
+    def compiled(self) -> Compiled:  # type: ignore[override]
+        if len(self._parts) != 1:
+            cause = f"this needs one program, and {self._account.name} runs in {len(self._parts)} compiled parts"
+            raise UnsupportedError(cause, hint="explain() says where it is split.")
+        return self._parts[0].compiled
+
+    @property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        return tuple(kernel for part in self._parts for kernel in part.kernels)
+
+    def explain(self, profile: "Profile | bool" = False) -> str:
+        from dotfuse.frontends.reports.text import split_explanation
+
+        return split_explanation(self._account, [part.explain(profile) for part in self._parts])
+
+    def hlo(self) -> str:
+        return "\n".join(part.hlo() for part in self._parts)
+
+    def _listing(self, code_of: Callable[..., str], comment: str) -> str:
+        return "\n".join(part._listing(code_of, comment) for part in self._parts)
+
+    def __repr__(self) -> str:
+        return f"<dotfuse.Executable {self.explain().splitlines()[0]}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(self.explain())}</pre>"

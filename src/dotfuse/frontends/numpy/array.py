@@ -1,22 +1,18 @@
 """The array that a jitted function is given, and the hand-over from NumPy to the functions that trace it."""
 
-import dis
 import math
 import operator
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame, views
-from dotfuse.frontends.numpy.trace import Storage, active, current, leaked
+from dotfuse.frontends.numpy.trace import Storage, active, current
 from dotfuse.frontends.numpy.views import Order, View
 from dotfuse.ir import build
-from dotfuse.ir.graph import Node, in_order
+from dotfuse.ir.graph import Node
 from dotfuse.ir.types import ALL, ArrayType, DType, Shape
 
 # What stands in for each NumPy function, and for each method of ufuncs (by its name), on traced arrays.
@@ -28,12 +24,43 @@ class Proxy:
 
     __slots__ = ()
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
     def is_unknown(self) -> bool:
-        raise NotImplementedError
+        return True
 
     def plain(self) -> Any:
         """The value itself, which must not be unknown."""
         raise NotImplementedError
+
+
+class Partial(Proxy):
+    """It is good for a few uses, and cannot become a real array. So it is kept only where a trace can be given up."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, cause: str, hint: str | None = None) -> None:
+        self.reason = blame.TracingError(cause, blame.user_source(), hint)
+
+    def plain(self, *ignored: Any, **options: Any) -> Any:
+        if active.trace is not None:
+            active.trace.need_values(self.reason)
+        raise self.reason
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            self.plain()
+        raise AttributeError(name)
+
+    __array__ = __array_function__ = __array_ufunc__ = __len__ = __bool__ = __iter__ = __getitem__ = __eq__ = plain
+
+
+class Dispatching:
+    """NumPy hands its functions over to it."""
+
+    __slots__ = ()
 
     def __array_function__(self, function: Any, types: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         return dispatch(function, arguments, options)
@@ -62,20 +89,18 @@ def replace_proxies(thing: Any, replace: Callable[[Any], Any]) -> Any:
     return replace(thing) if isinstance(thing, Proxy | Constant | np.ndarray) else thing
 
 
-def name_of(function: Any) -> str:
-    return f"{getattr(function, '__module__', None) or 'numpy'}.{function.__name__}".removeprefix("_operator.")
-
-
 def dispatch(function: Any, arguments: Sequence[Any], options: dict[str, Any], force: bool = False) -> Any:
     if not (force or holds_unknown(arguments) or holds_unknown(options.values())):
         return eagerly(function, arguments, options)
     if function not in FUNCTIONS:
-        raise blame.unsupported(name_of(function))
+        raise blame.unsupported(blame.name_of(function))
     try:
         return FUNCTIONS[function](*arguments, **options)
     except blame.NUMPY_ERRORS as error:
         arrays = blame.describe(*(argument for argument in arguments if hasattr(argument, "shape")))
-        raise blame.translated(error, f"{name_of(function)} of {arrays or 'these arrays'}") from None
+        raise blame.translated(
+            error, f"{blame.name_of(function) or function.__name__} of {arrays or 'these arrays'}"
+        ) from None
 
 
 def eagerly(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -89,7 +114,7 @@ def eagerly(function: Any, arguments: Sequence[Any], options: dict[str, Any]) ->
         return value
 
     def wrap(result: Any) -> Any:
-        if type(result) is not np.ndarray or active.trace is None:
+        if type(result) is not np.ndarray or not (active.trace and active.trace.is_recording):
             return result
         for thing, value in operands:
             if result is value:
@@ -126,46 +151,28 @@ def _write(storage: Node, order: Order | None, view: View, value: Node) -> Node:
     return build.transpose(views.write(build.transpose(storage, order), view, value), views.inverse(order))
 
 
-def _rests_on_scalars(node: Node) -> bool:
-    """Whether no array goes into it. NumPy scalars may decide shapes and branches, as Python numbers may."""
-    return not any(source.shape for source in in_order([node]))
+def real_if_settled(thing: Any) -> Any:
+    return thing.plain() if type(thing) is Traced and thing.storage.known else thing
 
 
-def _is_subscripting(frame: FrameType) -> bool:
-    """Whether the frame is in the middle of `a[b]` or `a[b] = c`."""
-    code, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    name = dis.opname[code]
-    return "SUBSCR" in name or name.endswith("_SLICE") or (name == "BINARY_OP" and argument == _NB_SUBSCR)
-
-
-_NB_SUBSCR = 26  # from Python 3.14, a subscript is a binary operator
 _BRANCH_HINT = (
     "Choose with np.where(condition, a, b), or np.maximum and np.minimum for max and min, "
     "or pass what decides it as a Python number or a static argument."
 )
 _NUMBER_HINT = "Keep it as an array (np.exp for math.exp, np.float64 for float), and convert it after the call."
-_ARRAY_HINT = "Write np.stack([a, b]) for [a, b], x.astype(t) for t(x), and np.asarray through its module."
 
 
-class Traced(Proxy):
+class Traced(Dispatching, Proxy):
     """An ndarray, or a NumPy scalar, whose operations are recorded. `methods` gives it the rest of their interface."""
 
-    __slots__ = ("_dtype", "_shape", "is_scalar", "storage", "window")
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ("dtype", "is_scalar", "original", "shape", "storage", "window")
 
     def __init__(
         self, storage: Storage, dtype: DType, shape: Shape, view: View | None = None, is_scalar: bool = False
     ) -> None:
-        self.storage, self._dtype, self._shape, self.is_scalar = storage, dtype, shape, is_scalar
+        self.storage, self.dtype, self.shape, self.is_scalar = storage, dtype, shape, is_scalar
         self.window = view  # None for the whole of the storage
-
-    def _become(self, view: Any) -> None:
-        if view.storage is not self.storage:
-            raise blame.shape_error(f"{blame.describe(self)} cannot take the shape {view.shape} in place")
-        self._dtype, self._shape, self.window = view.dtype, view.shape, view.window
-
-    shape: Any = property(operator.attrgetter("_shape"), lambda self, shape: self._become(self.reshape(shape)))
-    dtype: Any = property(operator.attrgetter("_dtype"), lambda self, dtype: self._become(self.view(dtype)))
+        self.original: Any = None  # the real array that it stands for, once it has one for good
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -191,13 +198,8 @@ class Traced(Proxy):
     @property
     def node(self) -> Node:
         """Its value now."""
-        storage, trace = self.storage, active.trace
-        node = storage.node
-        if node is None:
-            node = current().value_of(storage)
-        elif storage.trace is not trace:
-            raise leaked()
-        return node if self.window is None else current().emit(_read, node, storage.order, self.window)
+        node = self.storage.node or current().value_of(self.storage)
+        return node if self.window is None else current().emit(_read, node, self.storage.order, self.window)
 
     def store(self, value: Node) -> None:
         """Assign a value of its own type and shape."""
@@ -219,63 +221,36 @@ class Traced(Proxy):
         """The traced array for a real view of its memory."""
         if self._memory().flags.c_contiguous and array.dtype in ALL:
             return self.through(View.of(array, self._memory()))
-        self.storage.shared = True
-        return array
+        raise blame.unsupported(f"a view of {array.dtype}")
 
     def is_unknown(self) -> bool:
         return not self.storage.known
 
     def plain(self) -> Any:
-        self.storage.fill = None
-        array = self.storage.array if self.window is None else views.view_of(self._memory(), self.window)
-        return array[()] if self.is_scalar else array
+        if self.original is not None:
+            return self.original
+        storage = self.storage
+        storage.fill = None
+        array = storage.array if self.window is None else views.view_of(self._memory(), self.window)
+        found = array[()] if self.is_scalar else array
+        if storage.trace is not None and not storage.trace.is_recording:
+            self.original = found
+        return found
 
-    def _values(self, use: str, hint: str) -> Any:
+    def _values(self, use: str, hint: str | None = None) -> Any:
         """The real array, for Python or NumPy code that cannot be traced."""
-        storage, caller = self.storage, sys._getframe(2)
-        if storage.known:
-            return self.plain()
-        trace = current()
-        untouched = not storage.dirty and storage.array is not None
-        is_subscript = _is_subscripting(caller) and blame.package_of(caller) != "dotfuse"
-        if not is_subscript and not (self.is_scalar and (untouched or _rests_on_scalars(self.node))):
-            trace.refusal = blame.needs_values(f"{use} {blame.describe(self)}", hint, caller)
-            raise trace.refusal
-        # What is done with a plain array, a list or a number cannot be recorded, so it happens now.
-        if untouched and "STORE" not in dis.opname[caller.f_code.co_code[caller.f_lasti]]:
-            trace.interrupted = True
-        else:
-            trace.flush()
+        if not self.storage.known:
+            current().need_values(blame.needs_values(f"{use} {blame.describe(self)}", hint))
         return self.plain()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        values = self._values("make a plain array of", _ARRAY_HINT)
-        self.storage.shared |= self.storage.known
-        return np.array(values, dtype, copy=copy)
-
-    def __bool__(self) -> bool:
-        return bool(self._values("branch on", _BRANCH_HINT))
-
-    def __float__(self) -> float:
-        return float(self._values("make a Python float of", _NUMBER_HINT))
-
-    def __complex__(self) -> complex:
-        return complex(self._values("make a Python complex of", _NUMBER_HINT))
-
-    def __int__(self) -> int:
-        return int(self._values("make a Python int of", _NUMBER_HINT))
+        return np.array(self._values("make a plain array of"), dtype, copy=copy)
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise blame.dtype_error(f"only an integer scalar can be a size or a position, not {blame.describe(self)}")
         hint = "Pass sizes as Python numbers. For a slice that moves, write x[start + np.arange(size)]."
         return operator.index(self._values("take a size or a position from", hint))
-
-    def item(self, *position: Any) -> Any:
-        return self._values("take a Python number from", _NUMBER_HINT).item(*position)
-
-    def tolist(self) -> Any:
-        return self._values("make a list of", "Use list(x) for its rows, or convert it after the call.").tolist()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -300,23 +275,25 @@ class Traced(Proxy):
         return FUNCTIONS[Traced.apply_graph](function, operands)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
+        if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        if not self.storage.known:
-            raise blame.MissingAttributeError(f"ndarray.{name} is not supported inside jit", blame.user_source())
-        if callable(method := getattr(np.ndarray, name)):
-            return partial(lambda *arguments, **options: eagerly(method, arguments, options), self)
-        self.storage.shared = True
-        return getattr(self.plain(), name)
-
-    def __reduce__(self) -> Any:
-        return np.asarray(self._values("pickle", "Return it, and pickle the result.")).__reduce__()
+        if active.trace is not None:
+            raise blame.unsupported(f"numpy.ndarray.{name}")
+        return getattr(self._values(f"get {name} of"), name)
 
     def __repr__(self) -> str:
         return repr(self.plain()) if self.storage.known else f"Traced({ArrayType(self.dtype, self.shape)})"
 
-    def __format__(self, spec: str) -> str:
-        return format(self.plain(), spec) if self.storage.known else repr(self)
 
-    def __str__(self) -> str:
-        return format(self)
+def _looking(name: str, use: str, hint: str | None) -> Callable[..., Any]:
+    return lambda self, *more: getattr(self._values(use, hint), name)(*more)
+
+
+for _names, _use, _hint in (
+    ("__bool__", "branch on", _BRANCH_HINT),
+    ("__float__", "make a Python float of", _NUMBER_HINT),
+    ("__int__ __complex__ item tolist", "take Python numbers from", _NUMBER_HINT),
+    ("__hash__ __reduce__ __format__ __str__", "look at", None),
+):
+    for _name in _names.split():
+        setattr(Traced, _name, _looking(_name, _use, _hint))

@@ -1,10 +1,12 @@
 """Finding the user's line, and the errors that point at it."""
 
 import sys
-from collections.abc import Iterable
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
-from traceback import walk_stack, walk_tb
-from types import FrameType, FunctionType
+from traceback import walk_tb
+from types import FrameType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from dotfuse.errors import (
 from dotfuse.ir.types import ArrayType
 
 LIBRARIES = frozenset({"dotfuse", "numpy", "scipy", "ml_dtypes"})
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
 class TracingError(DotfuseError, TypeError):
@@ -35,24 +38,41 @@ class DivisionError(DotfuseError, ZeroDivisionError):
     """A Python number is divided by zero."""
 
 
-class MissingAttributeError(UnsupportedError, AttributeError):
-    """Arrays have the attribute, but traced arrays lack it."""
-
-
 class AxisError(ShapeError, np.exceptions.AxisError):
     """An axis is outside the array's rank."""
 
 
-def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+# These say that something cannot be traced. Any other error says that NumPy would refuse it too.
+REFUSALS = (TracingError, UnsupportedError)
+
+
+def package_of(scope: dict[str, Any]) -> str:
+    return str(scope.get("__name__")).partition(".")[0]
+
+
+def is_library(scope: dict[str, Any]) -> bool:
+    """Whether the code that has these globals is never traced."""
+    package = package_of(scope)
+    return package in LIBRARIES or (package in sys.stdlib_module_names and is_installed(scope))
+
+
+def is_installed(scope: dict[str, Any]) -> bool:
+    return str(scope.get("__file__")).startswith(_INSTALLED)
 
 
 def user_source() -> Source | None:
-    """The innermost line on the stack that is not a library's."""
+    """The innermost line on the stack that is not a library's, unless the jitted function is that library's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and package_of(frame) in LIBRARIES:
+    found = None
+    while frame is not None:
+        if not is_library(frame.f_globals):
+            found = frame
+            if not is_installed(frame.f_globals):
+                break
+        elif found and frame.f_code.co_name == "call_traced":
+            break
         frame = frame.f_back
-    return frame and Source(frame.f_code.co_filename, frame.f_lineno)
+    return found and Source(found.f_code.co_filename, found.f_lineno)
 
 
 def describe(*operands: Any) -> str:
@@ -78,8 +98,8 @@ def index_error(cause: str) -> OutOfRangeError:
     return OutOfRangeError(cause, user_source())
 
 
-def unsupported(what: str, hint: str = "Call it outside the jitted function.") -> UnsupportedError:
-    return UnsupportedError(f"{what} is not supported inside jit", user_source(), hint)
+def unsupported(what: str, hint: str | None = None) -> UnsupportedError:
+    return UnsupportedError(f"{what} cannot be traced", user_source(), hint)
 
 
 # The most specific kind comes first.
@@ -101,42 +121,33 @@ def translated(error: Exception, context: str) -> Exception:
     return kind(f"{context}: {error}", user_source())
 
 
-_ALTERNATIVES = {
-    "scipy.stats.rv_continuous": "Write the distribution with scipy.special, such as ndtr(x) for norm.cdf(x).",
-    "numpy.lib.vectorize": "Call the function on the whole array, with np.where for its branches.",
-}
+def needs_values(action: str, hint: str | None = None) -> TracingError:
+    return TracingError(f"cannot {action} before its values are computed", user_source(), hint)
 
 
-def _library_entry(frames: Iterable[FrameType]) -> UnsupportedError | None:
-    """The error that names the outermost function of another library among `frames`, which go from the inside out."""
-    entry = None
-    for frame in takewhile(lambda frame: package_of(frame) in LIBRARIES, frames):
-        if package_of(frame) != "dotfuse":
-            # A decorator's frame holds the function that the user called.
-            held = [f for f in frame.f_locals.values() if type(f) is FunctionType and "<" in frame.f_code.co_qualname]
-            entry = (
-                (held[-1].__module__, held[-1].__name__)
-                if held
-                else (frame.f_globals["__name__"], frame.f_code.co_qualname.partition(".")[0])
-            )
-    if entry is None:
-        return None
-    name = ".".join([*(part for part in entry[0].split(".") if not part.startswith("_")), entry[1]])
-    return unsupported(name, _ALTERNATIVES[name]) if name in _ALTERNATIVES else unsupported(name)
+def name_of(function: Any) -> str:
+    """Its public name."""
+    named = function if hasattr(function, "__name__") else type(function)
+    owner = getattr(named, "__self__", None)
+    if owner is not None and not isinstance(owner, ModuleType):
+        return f"{name_of(owner.__class__)}.{named.__name__}"
+    path = str(getattr(named, "__module__", None) or "").split(".")
+    public = takewhile(lambda part: not part.startswith("_") and part != "builtins", path)
+    return ".".join(filter(None, [*public, named.__name__]))
 
 
-def needs_values(action: str, hint: str, caller: FrameType) -> DotfuseError:
-    """The error for code that asks for an array's values."""
-    return _library_entry(frame for frame, _ in walk_stack(caller)) or TracingError(
-        f"cannot {action}: its values are not known while the function is traced", user_source(), hint
-    )
-
-
-def scipy_failure(error: Exception) -> DotfuseError | None:
-    """If `error` is SciPy's compiled code refusing a traced array, an error that says so."""
-    steps = list(walk_tb(error.__traceback__))[::-1]
-    if not isinstance(error, TypeError) or package_of(steps[0][0]) != "scipy":
-        return None
-    found = _library_entry(frame for frame, _ in steps)
-    places = [Source(frame.f_code.co_filename, line) for frame, line in steps if package_of(frame) not in LIBRARIES]
-    return found and UnsupportedError(found.cause, places[0] if places else found.source, f"SciPy said: {error}")
+@contextmanager
+def explained(ours: Callable[[], DotfuseError | None]) -> Iterator[None]:
+    """If NumPy refuses what a rule had refused, raise the rule's error, which names the types and the line."""
+    try:
+        yield
+    except Exception as error:
+        found = ours()
+        lines = [Source(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+        kind = next(base for base in type(error).__mro__ if "._" not in base.__module__)
+        if found is None or isinstance(found, REFUSALS) or not isinstance(found, kind):
+            raise
+        if found.source not in (*lines, user_source()):
+            raise
+        hint = found.hint or f"NumPy says: {error}"
+        raise type(found)(found.cause, found.source, hint).with_traceback(error.__traceback__) from None

@@ -2,49 +2,55 @@
 
 import functools
 import inspect
+import logging
 import pickle
 import sys
 import threading
+import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from time import perf_counter
 from types import MethodType
-from typing import Any, NamedTuple, overload
-from weakref import ref
+from typing import Any, overload
 
 import numpy as np
 
-from dotfuse.errors import ArgumentError, DTypeError, ShapeError
-from dotfuse.frontends.executable import Executable
-from dotfuse.frontends.numpy import blame, purity, trees
-from dotfuse.frontends.numpy.calls import Call, Replay, trace_call
-from dotfuse.frontends.numpy.rebinding import rebound
-from dotfuse.frontends.numpy.segments import Literals, Memo
-from dotfuse.frontends.numpy.trace import Trace, active
+from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, LimitError, ShapeError
+from dotfuse.frontends.executable import Account, Executable, SplitExecutable
+from dotfuse.frontends.numpy import blame, handlers, trees  # noqa: F401 (handlers fills a table)
+from dotfuse.frontends.numpy.calls import Call
+from dotfuse.frontends.numpy.kinds import Inlined
+from dotfuse.frontends.numpy.lazy import LazyRun
+from dotfuse.frontends.numpy.recording import Recording
+from dotfuse.frontends.numpy.replay import Failed, Replay
+from dotfuse.frontends.numpy.segments import Literals, Memo, Settings
 from dotfuse.frontends.numpy.trees import Static
+from dotfuse.frontends.numpy.watches import MAX_WATCHED, still_hold
 from dotfuse.runtime.caches import Cache, array_holdings
 from dotfuse.runtime.dispatch import Dispatcher
+
+log = logging.getLogger("dotfuse.numpy")
 
 MAX_SIGNATURES = 256
 MAX_REPLAYS = 32  # for one signature, whose number arguments are pinned to different values
 MAX_STRUCTURES = 32
-MAX_PROOFS = 4  # a function whose names are rebound more often than this is cheaper to trace at each call
+MAX_REPEATS = 64  # recordings that only find old code again; after so many, what they rest on never holds for long
+OUTGROWN = 4  # a plain call that takes this many times longer than the traced one did may now be worth tracing
+_LOOSE = frozenset({int, float, complex, tuple, list, dict, np.float64, np.int64})
 _MISS = object()
-
-
-class Settings(NamedTuple):
-    static: frozenset[int | str]  # positions and names
-    allow_excess_precision: bool
-    pure: bool
 
 
 class _Signature:
     """What is known about calls with the same structure, array types and other objects."""
 
-    def __init__(self) -> None:
-        self.watches: list[purity.Watch] | None = None  # None if the function must be traced at each call
-        self.proofs = 0
+    def __init__(self, objects: Sequence[Any], on_death: Callable[[Any], Any]) -> None:
+        # Each is in the key by its address, which no other object may take.
+        self.objects = [weakref.ref(x, on_death) if type(x).__weakrefoffset__ else x for x in objects]
         self.replays: tuple[Replay, ...] = ()
-        self.written: set[int] = set()
+        self.tries = 2  # at recording; the first call may set things up
+        self.obstacle: DotfuseError | None = None  # why the last recording was given up
         self.literals = Literals()
+        self.compiles: Counter[Any] = Counter()
         self.misses = 0
 
     def holdings(self) -> Iterator[tuple[Any, int]]:
@@ -53,13 +59,19 @@ class _Signature:
             yield from array_holdings(feed for feed in replay.feeds if isinstance(feed, np.ndarray))
 
 
-class Jitted:
+def _rough_key(arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, ...]:
+    """The plain function is always right, so any key will do for choosing it. This one is quick."""
+    things = (*arguments, *options.values()) if options else arguments
+    return tuple([x.shape if (kind := type(x)) is np.ndarray else kind if kind in _LOOSE else id(x) for x in things])
+
+
+class Jitted(Inlined):
     """A function that runs as compiled code."""
 
     # With `__call__` as a slot, a call reaches native code without a Python frame.
     __slots__ = (
-        *("__call__", "__dict__", "__weakref__"),
-        *("_dispatcher", "_expected", "_function", "_memo", "_nested", "_settings", "_signatures"),
+        *("__call__", "__dict__", "__weakref__", "_dispatcher", "_expected", "_function", "_has_logged", "_memo"),
+        *("_nested", "_plain", "_repeats", "_settings", "_signatures"),
     )
     __call__: Callable[..., Any]
 
@@ -69,102 +81,162 @@ class Jitted:
         self._memo = Memo(getattr(function, "__name__", "main").strip("<>"), settings.allow_excess_precision)
         self._signatures: Cache[Any, _Signature] = Cache(MAX_SIGNATURES)
         self._nested: Cache[Hashable, Dispatcher] = Cache(MAX_STRUCTURES)  # by structure; these take the leaves
+        self._plain: Cache[Hashable, float] = Cache(MAX_SIGNATURES)  # the seconds within which each is to end
         self._expected: tuple[Any, list[str]] | None = None  # the only arguments that it takes, in an Executable
+        self._repeats, self._has_logged = 0, False
         self._dispatcher = Dispatcher(self._on_miss)
         self.__call__ = self._dispatcher.call
 
-    def _flatten(self, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, Any, Any, list[Any]]:
+    def _flatten(self, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, list[Any]]:
+        """Arguments that are too many or too deep to take apart are leaves as they are, and have no structure."""
         if static := self._settings.static:
             arguments = [Static(value) if place in static else value for place, value in enumerate(arguments)]
             options = {name: Static(value) if name in static else value for name, value in options.items()}
         leaves: list[Any] = []
-        structure = trees.flatten((*arguments, options) if options else tuple(arguments), leaves)
-        return arguments, options, (structure, bool(options)), leaves
+        try:
+            structure = trees.flatten((*arguments, options) if options else tuple(arguments), leaves, MAX_WATCHED)
+        except LimitError:
+            return None, [x for x in (*arguments, *options.values()) if not trees.is_container(type(x))]
+        return (structure, bool(options)), leaves
 
     def _on_miss(self, /, *arguments: Any, **options: Any) -> Any:
-        if active.trace is not None:
-            return rebound(self._function)(*arguments, **options)
-        arguments, options, structure, leaves = self._flatten(arguments, options)
-        if self._nested and (nested := self._nested.get(structure)) is not None:
-            result = nested.call(
-                *([x.value if type(x) is Static else x for x in leaves] if self._settings.static else leaves)
-            )
-            if result is not _MISS:
-                return result
-        call = Call(arguments, options, structure, leaves)
-        if self._expected is not None:
-            self._check_expected(call)
-        signature = self._signature(call)
-        result, replay, _ = self._prepare(signature, call, runs=True)
-        if replay is None:
+        if self._plain and self._expected is None and (limit := self._plain.get(key := _rough_key(arguments, options))):
+            start = perf_counter()
+            result = self._function(*arguments, **options)
+            if perf_counter() - start > limit:
+                self._plain.drop(key)
             return result
-        self._add_native(signature, replay, call)
-        return replay.run(call)
+        structure, leaves = self._flatten(arguments, options)
+        try:
+            if self._nested and (nested := self._nested.get(structure)) is not None:
+                result = nested.call(
+                    *([x.value if type(x) is Static else x for x in leaves] if self._settings.static else leaves)
+                )
+                if result is not _MISS:
+                    return result
+            call = Call(arguments, options, structure, leaves)
+            if self._expected is not None:
+                self._check_expected(call)
+                if _rough_key(arguments, options) in self._plain:
+                    return self._function(*arguments, **options)
+            signature = self._signature(call)
+            replay, recording = self._replay(signature, call)
+            if replay is not None and not replay.writes_to_an_alias(call):
+                self._add_native(signature, replay, call)
+                return replay.run(call)
+        except Failed as failure:
+            error = failure.args[0]
+        else:
+            result, run = self._run_lazily(signature, call, recording)
+            self._log(run, signature.obstacle)
+            return result
+        return self._run_after(error, arguments, options)
+
+    def _run_after(self, failure: DotfuseError, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+        """The plain function meets the same fault, with its earlier writes made and its handlers in place."""
+        with blame.explained(lambda: failure):
+            return self._function(*arguments, **options)
 
     def _signature(self, call: Call) -> _Signature:
-        signature = self._signatures.get(call.key)
-        if signature is not None and (signature.watches is None or purity.still_hold(signature.watches)):
-            return signature
-        if ref in map(type, call.key):
-            for key in [key for key in list(self._signatures) if any(type(k) is ref and k() is None for k in key)]:
-                self._signatures.drop(key)  # an argument has gone, such as a constant that was built in
-        fresh = _Signature()
-        if signature is not None:
-            fresh.proofs, fresh.literals = signature.proofs + 1, signature.literals
-            self._signatures.drop(call.key)
-        if call.has_key and fresh.proofs < MAX_PROOFS:
-            roots = [self._function, *call.objects, *trees.fixed_parts(call.structure[0])]
-            fresh.watches = [] if self._settings.pure else purity.prove(roots)
-        return self._signatures.add(call.key, fresh)
+        signatures, key = self._signatures, call.key
+        return signatures.get(key) or signatures.add(key, _Signature(call.objects, lambda _: signatures.drop(key)))
 
-    def _prepare(self, signature: _Signature, call: Call, *, runs: bool) -> tuple[Any, Replay | None, Any]:
-        """A replay that serves the call, or else its result; and the compiled code."""
-        static = signature.watches is not None and not (runs and call.overlaps(signature.written))
-        if static:
-            for replay in signature.replays:
-                if replay.serves(call):
-                    return None, replay, replay.segment.compiled
+    def _replay(self, signature: _Signature, call: Call) -> tuple[Replay | None, Recording | None]:
+        """A replay for the call, or else the recording that failed to make one, if there was any."""
+        for replay in signature.replays:
+            if replay.serves(call):
+                if replay.is_current():
+                    return replay, None
+                signature.replays = tuple(other for other in signature.replays if other is not replay)
+        if not self._can_record(signature, call):
+            return None, None
         self._memo = memo = self._memo.renewed()
-        trace = Trace(memo, signature.literals, static=static, runs=runs)
-        trace.package = str(getattr(self._function, "__module__", "")).partition(".")[0]
-        result, fresh = trace_call(self._function, trace, call)
-        signature.written = signature.written | trace.written
+        recording, compiles = Recording(memo, signature.literals, self._settings), memo.compiles
+        fresh = recording.record(self._function, call)
+        self._repeats += memo.compiles == compiles and (fresh is not None or recording.is_aliased)
         if fresh is not None:
             signature.replays = (fresh, *signature.replays[: MAX_REPLAYS - 1])
             self._signatures.add(call.key, signature, signature.holdings())
-            return None, fresh, fresh.segment.compiled
-        if static and not trace.aliased:
-            signature.watches = None
-        return result, None, trace.compiled
+        return fresh, recording
+
+    def _run_lazily(self, signature: _Signature, call: Call, recording: Recording | None) -> tuple[Any, LazyRun]:
+        self._memo = memo = self._memo.renewed()
+        run = LazyRun(memo, signature.literals, self._settings, signature.compiles)
+        run.account = None if self._has_logged else Account([], {}, memo.name)
+        start = perf_counter() - memo.seconds_compiling
+        with blame.explained(lambda: run.refusal or getattr(recording, "refusal", None)):
+            result = run.run(self._function, call)
+        if recording is not None and not recording.is_aliased:
+            signature.obstacle = recording.abandoned
+            signature.tries = 0 if still_hold(recording.watches.all()) else max(signature.tries - 1, 0)
+        if not run.pays and not self._can_record(signature, call):
+            seconds = perf_counter() - memo.seconds_compiling - start
+            self._plain.add(_rough_key(call.arguments, call.options), OUTGROWN * seconds)
+        return result, run
+
+    def _can_record(self, signature: _Signature, call: Call) -> bool:
+        return signature.tries > 0 and self._repeats < MAX_REPEATS and call.structure is not None
+
+    def _log(self, run: LazyRun, obstacle: DotfuseError | None) -> None:
+        if run.account is not None and (run.account.breaks or not run.pays):
+            self._has_logged, (reason, _) = True, next(iter(run.account.breaks.values()), (obstacle, 0))
+            how = "runs in parts" if run.pays else "is left to NumPy, since its parts are too small to repay tracing"
+            why = f": {reason.cause}\n  {reason.source}" if reason else ""
+            log.warning("dotfuse: %s %s%s\n  compile(...).explain() gives each break.", self._memo.name, how, why)
 
     def _add_native(self, signature: _Signature, replay: Replay, call: Call) -> None:
         # Some calls always miss, such as those with torch tensors, so entries are added ever more rarely.
         signature.misses += 1
-        if (signature.misses > MAX_REPLAYS and signature.misses % 64) or signature.watches is None:
+        if signature.misses > MAX_REPLAYS and signature.misses % 64:
             return
         if replay.copied:  # the native guards know only of writes that the routine makes itself
             return
-        dispatcher = self._dispatcher
+        count = len(call.leaves)
+        returns = replay.native_returns(count)
+        dispatcher, finish = self._dispatcher, functools.partial(self._finish, replay)
         if call.options or any(call.structure[0][2]):
-            dispatcher = self._nested.get(call.structure)  # type: ignore[assignment]
-            if dispatcher is None:
-                dispatcher = self._nested.add(call.structure, Dispatcher(lambda *_: _MISS))
-        returns = replay.native_returns()
-        finish = replay.finish if returns is None else None
-        routine = replay.segment.compiled.routine
+            nested = self._nested.get(call.structure)
+            dispatcher = self._nested.add(call.structure, Dispatcher(lambda *_: _MISS)) if nested is None else nested
+            finish = functools.partial(replay.finish)
         dispatcher.add(
-            call.leaves, routine, feeds=replay.feeds, returns=returns, watches=signature.watches, finish=finish
+            call.leaves,
+            replay.segment.compiled.routine,
+            feeds=[
+                replay.captured[feed - count] if type(feed) is int and feed >= count else feed for feed in replay.feeds
+            ],
+            returns=returns,
+            watches=replay.watches,
+            finish=finish if returns is None else None,
         )
 
+    def _finish(self, replay: Replay, results: Sequence[np.ndarray], *arguments: Any) -> Any:
+        try:
+            return replay.finish(results, *arguments)
+        except Failed as failure:
+            error = failure.args[0]
+        return self._run_after(error, arguments, {})
+
     def compile(self, /, *arguments: Any, **options: Any) -> Executable:
-        """Compile for arguments like these. No argument is written to."""
-        if active.trace is not None:
-            raise blame.unsupported("compile")
-        call = Call(*self._flatten(arguments, options))
-        compiled = self._prepare(self._signature(call), call, runs=False)[2]
-        bound = Jitted(self._function, self._settings)
-        bound._memo, bound._signatures, bound._expected = self._memo, self._signatures, (call.structure, _types(call))
-        return Executable(compiled, bound.__call__, recipe=(_compile, (self, arguments, options)))
+        """Compile for arguments like these. A function that cannot be recorded is run, on copies of their arrays."""
+        call, recipe = (
+            Call(arguments, options, *self._flatten(arguments, options)),
+            (_compile, (self, arguments, options)),
+        )
+        if call.structure is None:
+            raise LimitError(f"compile takes at most {MAX_WATCHED} arguments, nested at most {trees.MAX_DEPTH} deep")
+        bound = Jitted(self._function, self._settings._replace(traces_all=True))
+        replay, recording = self._replay(signature := self._signature(call), call)
+        bound._memo, bound._expected = self._memo, (call.structure, _types(call))
+        if replay is not None:
+            bound._signatures = self._signatures
+            return Executable(replay.segment.compiled, bound.__call__, recipe=recipe)
+        arguments, options = call.with_copies()
+        trial = Call(arguments, options, *self._flatten(arguments, options))
+        bound._signature(trial).tries = 0
+        run, bound._has_logged = bound._run_lazily(bound._signature(trial), trial, None)[1], True
+        assert run.account is not None
+        obstacle = recording.abandoned if recording else signature.obstacle
+        return SplitExecutable(run.account._replace(obstacle=obstacle, is_plain=not run.pays), bound.__call__, recipe)
 
     def _check_expected(self, call: Call) -> None:
         assert self._expected is not None
@@ -266,18 +338,20 @@ def jit(  # type: ignore[misc]
     static_argnames: str | Iterable[str] | None = None,
     allow_excess_precision: bool = True,
     pure: bool = False,
+    strict: bool = False,
 ) -> Any:
     """Compile a plain NumPy function. Every call gives what the plain function would.
 
     Static arguments are passed as they are, and the function is compiled for each value. With `allow_excess_precision`,
     bf16 and f16 intermediates may stay in f32. `pure=True` promises that nothing the function reads, apart from its
-    arguments, will change, so that it need be traced only once for each set of argument types.
+    arguments, will change. With `strict=True`, work that would be left to NumPy is an error.
     """
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
             raise DTypeError(f"jit needs a function, not {type(function).__name__}", blame.user_source())
         static = _static_places(function, static_argnums, static_argnames)
-        return Jitted(function, Settings(static, bool(allow_excess_precision), bool(pure)))
+        package = str(getattr(function, "__module__", "")).partition(".")[0]
+        return Jitted(function, Settings(static, bool(allow_excess_precision), bool(pure), bool(strict), package))
 
     return decorate if function is None else decorate(function)

@@ -14,7 +14,7 @@ from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import FUNCTIONS, Proxy, Traced, dispatch, holds_unknown, replace_proxies, traced
 from dotfuse.frontends.numpy.scalars import Number, plain_number
-from dotfuse.frontends.numpy.trace import Storage, current, emit
+from dotfuse.frontends.numpy.trace import current, emit
 from dotfuse.frontends.numpy.views import Order
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
@@ -45,7 +45,7 @@ def implements(*functions: Any, numbers: bool = False) -> Callable[[Function], F
 def checked_dtype(dtype: Any) -> DType:
     found = np.dtype(dtype)
     if found not in ALL:
-        raise blame.dtype_error(f"the element type {found} is not supported inside jit")
+        raise blame.unsupported(f"the element type {found}")
     return found
 
 
@@ -214,15 +214,12 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
 
 
 def writable(target: Any) -> Traced:
-    """The array that an operation writes to. A plain one is written at once, by running what has been traced."""
+    """The array that an operation writes to."""
     if type(target) is Traced and not target.is_scalar:
         return target
-    if type(target) is Traced or not isinstance(target, np.ndarray):
-        raise blame.dtype_error(f"cannot write to {blame.describe(target)}, which is not an array that can change")
-    storage = Storage(current(), None, None, target)
-    storage.known = storage.shared = True
-    storage.writeable = target.flags.writeable
-    return Traced(storage, checked_dtype(target.dtype), target.shape)
+    if type(target) is np.ndarray and target.flags.writeable:
+        raise blame.unsupported("a write of traced values to this array")
+    raise blame.dtype_error(f"cannot write to {blame.describe(target)}, which is not an array that can change")
 
 
 def _fit(value: Node, shape: Shape) -> Node:

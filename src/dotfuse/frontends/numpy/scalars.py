@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.frontends.numpy.array import Proxy, Traced, traced
+from dotfuse.frontends.numpy.array import Dispatching, Proxy, Traced, traced
 from dotfuse.frontends.numpy.blame import DivisionError
-from dotfuse.frontends.numpy.trace import Trace, active
+from dotfuse.frontends.numpy.trace import active
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F64
 
 
-class Number(Proxy):
+class Number(Dispatching, Proxy):
     """It knows its value in this call. Looking at that pins the arguments that it came from to their values."""
 
     __slots__ = ("array", "roots", "trace", "value")
 
-    def __init__(self, value: Any, array: Traced, roots: frozenset[int], trace: Trace) -> None:
+    def __init__(self, value: Any, array: Traced, roots: frozenset[int], trace: Any) -> None:
         self.value, self.array, self.roots, self.trace = value, array, roots, trace
 
     @property  # type: ignore[misc]

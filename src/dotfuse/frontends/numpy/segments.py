@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,15 @@ _BYTES_PER_OP = 2048  # so that large constants count for what they hold
 SPECIALISED_COMPILES = 8  # a function that has needed more than this has shapes that keep changing
 
 
+class Settings(NamedTuple):
+    static: frozenset[int | str]  # positions and names
+    allow_excess_precision: bool
+    pure: bool
+    strict: bool
+    package: str  # that the function comes from
+    traces_all: bool = False  # even ops that NumPy would do sooner
+
+
 class Check(NamedTuple):
     """An error to raise if the compiled code sets a flag."""
 
@@ -41,12 +51,11 @@ class Segment(NamedTuple):
     compiled: compiler.Compiled
     checks: tuple[Check, ...]  # one for each of the last results
 
-    def checked(self, results: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        if self.checks:
-            for check, failed in zip(self.checks, results[-len(self.checks) :], strict=True):
-                if failed:
-                    raise check.kind(check.cause, check.source)
-        return results
+    def failure(self, results: Sequence[np.ndarray]) -> DotfuseError | None:
+        for check, failed in zip(self.checks, results[len(results) - len(self.checks) :], strict=True):
+            if failed:
+                return check.kind(check.cause, check.source)
+        return None
 
 
 def _forget_ops(built: dict[Any, Any], *evicted: Any) -> None:
@@ -65,7 +74,7 @@ class Memo:
         self.name, self.allow_excess_precision = name, allow_excess_precision
         self.built: dict[Any, Any] = {}
         self.compiled: Cache[Any, compiler.Compiled] = Cache(MAX_COMPILED, partial(_forget_ops, self.built))
-        self.compiles = 0
+        self.compiles, self.seconds_compiling = 0, 0.0
         self.load = 0
         self.longest_trace = 0
 
@@ -95,7 +104,9 @@ class Memo:
                 destinations=tuple(out.destination for out in outputs),
             )
             graph = Graph(parameters, [out.node for out in outputs], self.name)
+            start = perf_counter()
             compiled = compiler.compile_graph(graph, options)
+            self.seconds_compiling += perf_counter() - start
             self.compiled.add(key, compiled, compiled.holdings)
             self.compiles += 1
         return compiled

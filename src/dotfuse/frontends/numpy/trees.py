@@ -1,13 +1,12 @@
 """Tuples, lists and dicts of values, taken apart and put together again."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dotfuse.errors import LimitError
-from dotfuse.frontends.numpy.trace import exact
 
 MAX_DEPTH = 100
 MAPPINGS = (dict, OrderedDict)
@@ -27,14 +26,15 @@ def is_container(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_make") and kind is not Static
 
 
-def items_of(container: Any) -> Any:
-    return container.values() if type(container) in MAPPINGS else container
-
-
 def assemble(kind: Any, keys: Any, items: list[Any]) -> Any:
     if kind in MAPPINGS:
         return kind(zip(keys, items, strict=True))
-    return kind(items) if kind is tuple or kind is list else kind._make(items)
+    return kind(items) if kind is tuple or kind is list else tuple.__new__(kind, items)
+
+
+def exact(value: Any) -> Hashable:
+    """A key for a number that tells the zeros apart, and finds NaN again."""
+    return value if value and value == value and not isinstance(value, complex | np.complexfloating) else repr(value)
 
 
 def value_key(value: Any) -> Any:
@@ -44,18 +44,18 @@ def value_key(value: Any) -> Any:
     return type(value), exact(value) if isinstance(value, float | complex | np.inexact) else value
 
 
-def flatten(thing: Any, leaves: list[Any], depth: int = 0) -> Structure:
+def flatten(thing: Any, leaves: list[Any], most: int, depth: int = 0) -> Structure:
     kind = type(thing)
     if kind is np.ndarray or not is_container(kind):
         leaves.append(thing)
         return None
-    if depth > MAX_DEPTH:
-        raise LimitError(f"tuples, lists and dicts are nested more than {MAX_DEPTH} deep, or hold themselves")
+    if depth > MAX_DEPTH or len(leaves) + len(thing) > most:
+        raise LimitError(f"tuples, lists and dicts hold more than {most} items, or are more than {MAX_DEPTH} deep")
     keys = None
     if kind in MAPPINGS:
         keys, thing = tuple(thing), thing.values()
         keys = keys, all(type(key) is str for key in keys) or value_key(keys)
-    return kind, keys, tuple([flatten(item, leaves, depth + 1) for item in thing])
+    return kind, keys, tuple([flatten(item, leaves, most, depth + 1) for item in thing])
 
 
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
@@ -65,44 +65,17 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     return assemble(kind, keys and keys[0], [unflatten(item, leaves) for item in items])
 
 
-def fixed_parts(structure: Structure) -> Iterator[Any]:
-    """What a function can reach through a structure, apart from its leaves."""
+def containers_in(things: Iterable[Any], leaves: Sequence[Any]) -> Iterator[Any]:
+    """At any depth, but not inside `leaves`."""
+    for thing in things:
+        if is_container(type(thing)) and not any(thing is leaf for leaf in leaves):
+            if not isinstance(thing, tuple):
+                yield thing
+            yield from containers_in(thing.values() if type(thing) in MAPPINGS else thing, leaves)
+
+
+def keys_in(structure: Structure) -> Iterator[Any]:
     if structure is not None:
-        kind, keys, items = structure
-        yield keys[0] if keys else kind
-        for item in items:
-            yield from fixed_parts(item)
-
-
-class Substitute(NamedTuple):
-    """A list or a dict that the function was given in place of the caller's own."""
-
-    original: Any
-    given: Any
-    contents: list[Any]  # as it was given
-
-    @property
-    def has_changed(self) -> bool:
-        now = contents_of(self.given)
-        return len(now) != len(self.contents) or any(a is not b for a, b in zip(now, self.contents, strict=True))
-
-
-def contents_of(container: Any) -> list[Any]:
-    return [*container, *container.values()] if type(container) in MAPPINGS else list(container)
-
-
-def substitute(thing: Any, leaves: Iterator[Any], made: list[Substitute], chosen: dict[int, Any]) -> Any:
-    """`thing` with other leaves. A container whose leaves stay the same is not copied.
-
-    `chosen` has what to give for a list or a dict, by its identity, so that one with two names stays one object.
-    """
-    kind = type(thing)
-    if kind is np.ndarray or not is_container(kind):
-        return next(leaves)
-    items = [substitute(item, leaves, made, chosen) for item in items_of(thing)]
-    same = all(new is old for new, old in zip(items, items_of(thing), strict=True))
-    given = thing if same else assemble(kind, thing, items)
-    if not isinstance(thing, tuple):
-        given = chosen.setdefault(id(thing), given)
-        made.append(Substitute(thing, given, contents_of(given)))
-    return given
+        yield structure[1] and structure[1][0]
+        for item in structure[2]:
+            yield from keys_in(item)

@@ -81,13 +81,13 @@ def outline(compiled: Compiled) -> list[Kernel | Group]:
     return [part(step, False) for step in compiled.routine.program.steps]
 
 
-def _within(parts: Sequence[Kernel | Group]) -> Iterator[Kernel]:
+def within(parts: Sequence[Kernel | Group]) -> Iterator[Kernel]:
     for part in parts:
-        yield from [part] if isinstance(part, Kernel) else _within(part.parts)
+        yield from [part] if isinstance(part, Kernel) else within(part.parts)
 
 
 def kernels_of(compiled: Compiled) -> list[Kernel]:
-    return list(_within(outline(compiled)))
+    return list(within(outline(compiled)))
 
 
 def headline(compiled: Compiled) -> str:

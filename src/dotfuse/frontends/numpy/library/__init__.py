@@ -13,8 +13,9 @@ from dotfuse.frontends.numpy.library import (
     shapes,
     ufuncs,
 )
+from dotfuse.frontends.numpy.library.entry import traced_call
 
 __all__ = [
     "callbacks", "creation", "indexing", "joining", "methods", "numerics", "ordering", "products", "reductions",
-    "shapes", "ufuncs",
+    "shapes", "traced_call", "ufuncs",
 ]  # fmt: skip

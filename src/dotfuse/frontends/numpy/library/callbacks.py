@@ -9,17 +9,20 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.numpy import blame
+from dotfuse.frontends.numpy.array import Partial
 from dotfuse.frontends.numpy.operands import (
     axes_of,
+    fail_if,
     frozen,
     implements,
     into,
     lift,
     record,
 )
+from dotfuse.frontends.numpy.trace import current
 from dotfuse.ir import ops
-from dotfuse.ir.graph import Node, current_source
-from dotfuse.ir.types import ArrayType, DType, Shape
+from dotfuse.ir.graph import Node
+from dotfuse.ir.types import PRED, ArrayType, DType, Shape
 
 Settings = tuple[tuple[str, Any], ...]
 
@@ -28,17 +31,18 @@ class LinAlgError(DotfuseError, np.linalg.LinAlgError):
     """A matrix is singular, is not positive definite, or defeats an iteration."""
 
 
-def _callback(name: str, function: Callable[..., Any], settings: Settings, types: Any, *operands: Node) -> list[Node]:
-    source = current_source()
+def _callback(function: Callable[..., Any], name: str, settings: Settings, types: Any, *operands: Node) -> list[Node]:
+    """The last result is whether it failed."""
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         try:
             found = function(*arrays, **dict(settings))
-        except np.linalg.LinAlgError as error:
-            raise LinAlgError(f"{name}: {error}", source) from None
-        return [np.asarray(part) for part in (found if isinstance(found, tuple) else [found])]
+        except Exception:  # the plain function is then run, and raises it where the user can catch it
+            return [*(np.zeros(shape, dtype) for dtype, shape in types), np.array(True)]
+        return [*map(np.asarray, found if isinstance(found, tuple) else [found]), np.array(False)]
 
-    return ops.results(ops.callback(*operands, function=call, types=[ArrayType(*pair) for pair in types], name=name))
+    kinds = [ArrayType(*pair) for pair in (*types, (PRED, ()))]
+    return ops.results(ops.callback(*operands, function=call, types=kinds, name=name))
 
 
 def call_back(
@@ -48,8 +52,11 @@ def call_back(
     settings: dict[str, Any],
     types: Sequence[tuple[DType, Shape]],
 ) -> Any:
+    if not (current().is_recording or current().settings.strict):  # NumPy can be called more cheaply
+        raise blame.unsupported(name)
     pairs = tuple((key, frozen(value)) for key, value in settings.items())
-    results = record(_callback, name, function, pairs, tuple(types), *arrays)
+    *results, failed = record(_callback, function, name, pairs, tuple(types), *arrays)
+    fail_if(failed, LinAlgError, f"{name} failed")
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -123,15 +130,6 @@ def _least_squares(a: np.ndarray, b: np.ndarray, rcond: Any) -> tuple[Any, ...]:
     return x, rank, singular
 
 
-class _Residuals:
-    """The residuals of `lstsq`, which are empty or not according to the rank."""
-
-    def _refuse(self, *arguments: Any, **options: Any) -> Any:
-        raise blame.unsupported("the residuals of linalg.lstsq", "Compute them from the solution.")
-
-    __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __len__ = __bool__ = as_graph = _refuse
-
-
 @implements(np.linalg.lstsq)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = lift(a), lift(b)
@@ -140,7 +138,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     dtypes = [part.dtype for part in _least_squares(np.ones((1, 1), a.dtype), np.ones(1, b.dtype), rcond)]
     types = list(zip(dtypes, [a.shape[1:] + b.shape[1:], (), (min(a.shape),)], strict=True))
     x, rank, singular = call_back("linalg.lstsq", _least_squares, [a, b], {"rcond": rcond}, types)
-    return x, _Residuals(), rank, singular
+    return x, Partial("the shape of the residuals of linalg.lstsq depends on values"), rank, singular
 
 
 def _transform(name: str, x: Any, settings: dict[str, Any], axes: Sequence[int], sizes: Sequence[int | None]) -> Any:

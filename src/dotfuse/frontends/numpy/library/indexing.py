@@ -188,15 +188,15 @@ def _put(key: _Key, value: Any, how: str | None = None) -> None:
     key.view.store(emit(_scatter, key.view.node, updates, how, dims, key.place, *(i.node for i in indices)))
 
 
-class _Picked(Storage):
+class Picked(Storage):
     """`x[i]` for a traced scalar `i`. In NumPy that is a view, so it reads and writes `x`."""
 
     __slots__ = ("dims", "indices", "parent")
 
     def __init__(self, parent: Traced, dims: tuple[int, ...], indices: list[Traced]) -> None:
         self.parent, self.dims, self.indices = parent, dims, indices
-        self.trace, self.order, self.argument, self.fill, self.dirty = current(), None, None, None, True
-        self.writeable = True
+        self.trace, self.order, self.borrowed, self.fill, self.dirty = current(), None, False, None, True
+        self.writeable = parent.layout.writeable
 
     @property
     def known(self) -> bool:  # type: ignore[override]
@@ -232,7 +232,7 @@ def getitem(x: Any, key: Any) -> Any:
     dims, indices = _coordinates(split)
     result = record(gather, split.view, dims, split.place, *indices)
     if result.shape and all(type(array) is Traced and array.is_scalar for array in split.arrays):
-        return Traced(_Picked(split.view, dims, indices), result.dtype, result.shape)
+        return Traced(Picked(split.view, dims, indices), result.dtype, result.shape)
     # NumPy puts the indices' dims outermost in memory, and then the others in the order that they had.
     picked = range(split.place, split.place + result.ndim - split.view.ndim + len(dims))
     kept = [dim for dim in range(split.view.ndim) if dim not in dims]

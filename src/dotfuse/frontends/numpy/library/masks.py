@@ -5,33 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.errors import Source
 from dotfuse.frontends.numpy import blame
-from dotfuse.frontends.numpy.array import Proxy, Traced, traced
+from dotfuse.frontends.numpy.array import Dispatching, Partial, Traced, traced
 from dotfuse.frontends.numpy.operands import cast, fail_if, implements, operand
 from dotfuse.ir.build import identity
 from dotfuse.ir.types import PRED
 
 _REDUCTIONS = {np.sum, np.prod, np.mean, np.var, np.std, np.any, np.all, np.max, np.min, np.amax, np.amin}
+_HINT = (
+    "Keep the shape with np.where(mask, x, 0), count with mask.sum(), reduce the selection, "
+    "or assign it through the same mask."
+)
 
 
-class Selection(Proxy):
+class Selection(Dispatching, Partial):
     """It can be used elementwise, reduced, and assigned through the same mask."""
 
-    __slots__ = ("dims", "mask", "source", "values")
+    __slots__ = ("dims", "mask", "values")
 
     def __init__(self, values: Traced, mask: Traced, dims: range) -> None:
         """`mask` has the rank of `values`, and size 1 outside `dims`."""
         self.values, self.mask, self.dims = values, mask, dims
-        self.source = blame.user_source()
-
-    def is_unknown(self) -> bool:
-        return True
-
-    def plain(self, *ignored: Any, **options: Any) -> Any:
-        raise _sized_by_values(f"the length of a masked selection from {blame.describe(self.values)}", self.source)
-
-    __array__ = __len__ = __bool__ = __getitem__ = __iter__ = plain
+        super().__init__(f"the length of a masked selection from {blame.describe(values)} depends on values", _HINT)
 
     @property
     def dtype(self) -> Any:
@@ -43,8 +38,6 @@ class Selection(Proxy):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name == "size":
-            return np.count_nonzero(np.broadcast_to(self.mask, self.values.shape))
         function = getattr(np, name, None)
         if function not in _REDUCTIONS:
             self.plain()
@@ -80,47 +73,22 @@ class Selection(Proxy):
         self.plain()
 
 
-class Nonzero(Proxy):
+class Nonzero(Partial):
     """`np.nonzero(mask)`, which is good only as an index, where it means what the mask does."""
 
-    __slots__ = ("mask", "source")
+    __slots__ = ("mask",)
 
     def __init__(self, mask: Any) -> None:
-        self.mask, self.source = traced(cast(mask, PRED).node), blame.user_source()
-
-    def is_unknown(self) -> bool:
-        return True
-
-    def plain(self, *ignored: Any, **options: Any) -> Any:
-        raise _sized_by_values("the number of nonzero elements", self.source)
-
-    def __getitem__(self, dim: Any) -> Any:
-        return self if self.mask.ndim == 1 and type(dim) is int and dim == 0 else self.plain()
-
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and hasattr(np.ndarray, name):
-            self.plain()
-        raise AttributeError(name)
-
-    __array__ = __array_function__ = __array_ufunc__ = __len__ = __bool__ = __iter__ = __add__ = __sub__ = plain
-
-
-def _sized_by_values(what: str, source: Source | None) -> Exception:
-    hint = (
-        "Keep the shape with np.where(mask, x, 0), count with mask.sum(), reduce the selection, "
-        "or assign it through the same mask."
-    )
-    return blame.TracingError(
-        f"{what} depends on values, which are not known while the function is traced", source, hint
-    )
+        super().__init__("the number of nonzero elements depends on values", _HINT)
+        self.mask = traced(cast(mask, PRED).node)
 
 
 @implements(np.argwhere, np.unique, np.extract, np.trim_zeros)
 def _refuse(*arguments: Any, **options: Any) -> Any:
-    raise _sized_by_values("the shape of this result", blame.user_source())
+    return Partial("the shape of this result depends on values", _HINT).plain()
 
 
-implements(np.nonzero)(lambda a: Nonzero(a))
+implements(np.nonzero)(lambda a: (Nonzero(a),) if a.ndim == 1 else Nonzero(a))
 implements(np.flatnonzero)(lambda a: Nonzero(a.ravel()))
 
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.frontends.numpy import blame
-from dotfuse.frontends.numpy.array import Traced, dispatch
+from dotfuse.frontends.numpy.array import Partial, Traced, dispatch
 from dotfuse.frontends.numpy.library.masks import Selection
 from dotfuse.frontends.numpy.library.shapes import real_view
 from dotfuse.frontends.numpy.library.ufuncs import apply_ufunc
@@ -28,6 +27,8 @@ def _declines(other: Any) -> bool:
 
 def _forward(ufunc: np.ufunc) -> Callable[..., Any]:
     def method(self: Any, other: Any) -> Any:
+        if type(other) in (list, tuple, str) and self.__class__ is not np.ndarray:  # a scalar may repeat a sequence
+            self.item()
         if other is None and ufunc in (np.equal, np.not_equal):
             return np.full_like(self, ufunc is np.not_equal, PRED)[()]
         if (
@@ -81,19 +82,11 @@ def _assigning(function: Callable[..., Any]) -> Callable[..., None]:
     return method
 
 
-def _part(function: Any) -> property:
-    def assign(self: Any, value: Any) -> None:
-        if function is np.imag and self.dtype.kind != "c":
-            raise blame.dtype_error(f"{blame.describe(self)} has no imaginary part to set")
-        function(self)[...] = value
-
-    return property(function, assign)
-
-
-class _Flat:
+class _Flat(Partial):
     """`x.flat`."""
 
     def __init__(self, array: Any) -> None:
+        super().__init__("this use of flat cannot be traced")
         self.array = array
 
     def __getitem__(self, key: Any) -> Any:
@@ -104,11 +97,14 @@ class _Flat:
         flat[key] = value
         self.array[...] = flat.reshape(self.array.shape)
 
-    def __len__(self) -> int:
-        return self.array.size
 
-    def __iter__(self) -> Any:
-        return iter(self.array.flatten())
+class _Flags(Partial):
+    """Those of `x.flags` that follow from its layout."""
+
+    def __init__(self, array: Any) -> None:
+        super().__init__("this use of flags cannot be traced")
+        flags = real_view(array).stand_in()[0].flags
+        self.c_contiguous, self.f_contiguous, self.writeable = flags.c_contiguous, flags.f_contiguous, flags.writeable
 
 
 _MEMBERS: dict[str, Any] = {
@@ -132,13 +128,13 @@ _MEMBERS: dict[str, Any] = {
     "partition": _assigning(np.partition),
     "T": property(_method(np.transpose)),
     "mT": property(_method(np.matrix_transpose)),
-    "real": _part(np.real),
-    "imag": _part(np.imag),
+    "real": property(np.real),
+    "imag": property(np.imag),
     "flat": property(_Flat),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.size * self.dtype.itemsize),
     "strides": property(lambda self: real_view(self).strides),
-    "flags": property(lambda self: self.plain().flags if self.storage.known else real_view(self).stand_in()[0].flags),
+    "flags": property(_Flags),
     "device": "cpu",
 }
 for _name, _member in _MEMBERS.items():

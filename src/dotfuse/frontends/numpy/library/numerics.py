@@ -28,7 +28,7 @@ from dotfuse.frontends.numpy.operands import (
 )
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.ir import ops
-from dotfuse.ir.types import COMPLEX, F64, INEXACT, INTEGERS, PRED, S64, real_part
+from dotfuse.ir.types import COMPLEX, F32, F64, INEXACT, INTEGERS, PRED, S64, real_part
 
 _UNSET: Any = object()
 
@@ -236,3 +236,37 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     deviation = np.sqrt(np.diag(c).real)
     c = c / deviation[:, None] / deviation
     return c if c.dtype in COMPLEX else np.clip(c, -1, 1)
+
+
+def _shifted(x: Any, axis: Any, guarded: bool) -> tuple[Any, Any]:
+    x = unknown(x)
+    if x.dtype not in (F32, F64) or not x.size:
+        raise blame.unsupported(f"a softmax of {blame.describe(x)}")
+    largest = np.max(x, axis, keepdims=True)
+    largest = np.where(np.isfinite(largest), largest, 0) if guarded else largest
+    return x - largest, largest
+
+
+@implements("softmax")
+def _softmax(x: Any, axis: Any = None) -> Any:
+    powers = np.exp(_shifted(x, axis, guarded=False)[0])
+    return powers / np.sum(powers, axis, keepdims=True)
+
+
+@implements("log_softmax")
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    shifted = _shifted(x, axis, guarded=True)[0]
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@implements("logsumexp")
+def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
+    """The largest terms are counted apart, so that small ones beside them are not lost."""
+    weights = 1 if b is None else unknown(b)
+    shifted, largest = _shifted(
+        a if b is None else np.where(weights == 0, -np.inf, a + weights * 0), axis, guarded=True
+    )
+    count = np.sum(np.where(shifted == 0, weights, np.zeros_like(shifted)), axis, keepdims=True)
+    rest = np.sum(np.where(shifted == 0, 0, weights * np.exp(shifted)), axis, keepdims=True)
+    total = largest + np.where(count > 0, np.log(count) + np.log1p(rest / count), np.log(count + rest))
+    return (total if keepdims else np.squeeze(total, axis))[()]

@@ -94,7 +94,7 @@ def _view(x: Traced, dtype: Any = None) -> Traced:
 def real_view(x: Traced) -> View:
     """The strides that `x` would have without jit. They differ from its layout's for an argument with gaps."""
     array, order = x.storage.array, x.storage.order
-    if x.storage.argument is None or array.flags.c_contiguous or not x.size:
+    if not x.storage.borrowed or array.flags.c_contiguous or not x.size:
         return x.layout
     view = views.real_layout(x.layout, array.transpose(order) if order else array)
     return view._replace(offset=sum((1 - n) * s for n, s in zip(view.shape, view.strides, strict=True) if s < 0))

@@ -1,0 +1,270 @@
+"""A call whose Python code runs in full. Its large arrays are lazy: they are computed when something needs them."""
+
+import math
+import operator
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from dotfuse.errors import DotfuseError
+from dotfuse.frontends.constant import is_frozen
+from dotfuse.frontends.executable import Account
+from dotfuse.frontends.numpy import blame, instrument, kinds
+from dotfuse.frontends.numpy.array import Partial, Proxy, Traced, real_if_settled, replace_proxies
+from dotfuse.frontends.numpy.calls import Call, is_lent
+from dotfuse.frontends.numpy.instrument import Site
+from dotfuse.frontends.numpy.realising import realised
+from dotfuse.frontends.numpy.segments import Literals, Memo, Settings
+from dotfuse.frontends.numpy.trace import Storage, active, settled
+from dotfuse.frontends.numpy.tracer import Abandoned, Step, Thunk, Tracer, given
+from dotfuse.ir.graph import Node
+from dotfuse.ir.types import NARROW_FLOATS
+from dotfuse.runtime.arrays import as_view
+from dotfuse.runtime.dispatch import ABSENT
+from dotfuse.runtime.foreign import count_write
+
+# What tracing costs, and what compiled code saves, in the time that NumPy takes to add one pair of floats.
+STEP_COST = 2_000
+OP_COST = 16_000
+PART_COST = 60_000
+SMALL = 2 * OP_COST  # an op on fewer elements is left to NumPy
+NARROW_WEIGHT = 16  # NumPy converts such floats one at a time
+PATIENCE = 10_000_000  # a call that has lost this much is traced no further
+PART_OPS = 128  # a part of this length ends with a turn of its loop, so that later turns can use it again
+MAX_COMPILES = 8  # for one instruction, whose shapes or offsets must then depend on values
+
+_SUBSCRIPTS = (operator.getitem, operator.setitem)
+_PRODUCTS = frozenset({"matmul", "dot", "inner", "tensordot"})
+
+
+def _weight(x: Any) -> int:
+    return math.prod(x.shape) * (NARROW_WEIGHT if x.dtype in NARROW_FLOATS else 1)
+
+
+def _work(arrays: list[Any]) -> int:
+    largest, total = max(weights := list(map(_weight, arrays))), math.prod(weights)
+    if largest < SMALL <= total:
+        try:
+            return math.prod(np.broadcast_shapes(*(x.shape for x in arrays)))
+        except ValueError:  # they are not operands of a ufunc
+            pass
+    return largest
+
+
+def _view(array: np.ndarray, key: Any) -> np.ndarray | None:
+    """`array[key]`, if that is a view or an element."""
+    parts = key if type(key) is tuple else (key,)
+    if kinds.collect(parts, []) or any(type(part) in (list, tuple, range, bool, np.bool_) for part in parts):
+        return None
+    try:
+        return array[parts if ... in parts else (*parts, ...)]
+    except (IndexError, TypeError, ValueError):
+        return None
+
+
+class LazyRun(Tracer):
+    """Real arrays are never out of date: a write to one is made before the next step."""
+
+    def __init__(self, memo: Memo, literals: Literals, settings: Settings, compiles: Counter[Site]) -> None:
+        super().__init__(memo, literals, settings)
+        self.compiles = compiles
+        self.traces_all = settings.strict or settings.traces_all
+        self.gain = 0  # over the plain function
+        self.account: Account | None = None  # kept only if it is asked for
+        self.lent: dict[int, tuple[Any, np.ndarray]] = {}  # the arguments that are other libraries' arrays
+
+    def begin_segment(self) -> None:
+        super().begin_segment()
+        self.wrappers: dict[int, Traced] = {}
+        self.new_sites: set[Site] = set()  # those that built what no earlier part had
+        self.undo: list[tuple[Storage, Node | None, bool]] = []
+        self.ops, self.is_dirty = 0, False
+
+    @property
+    def pays(self) -> bool:
+        return self.gain > 0 or self.settings.strict or bool(self.lent)
+
+    def run(self, function: Any, call: Call) -> Any:
+        self.lent = {id(leaf): (leaf, as_view(leaf)) for leaf in call.leaves if is_lent(leaf)}
+        self.traces_all |= bool(self.lent)
+        try:
+            result = self.call_traced(Step(function, call.arguments, call.options))
+        except Abandoned:
+            raise self.abandoned from None  # type: ignore[misc]
+        finally:
+            self.flush()
+        return realised(result) if settled else result
+
+    def stop(self, reason: DotfuseError) -> None:
+        self.flush()
+        self._note(lambda: reason)
+        active.call = active.trace = None  # the rest runs as it is, `finally` blocks too
+        self.gain = -PATIENCE
+        if self.settings.strict:
+            self.abandoned = type(reason)(
+                reason.cause, reason.source, reason.hint or "Move it out, or drop strict=True."
+            )
+            raise Abandoned
+
+    def _note(self, reason: Callable[[], DotfuseError]) -> None:
+        if self.account is not None:
+            found, count = self.account.breaks.get(self.place) or (reason(), 0)
+            self.account.breaks[self.place] = found, count + 1
+
+    def take(self, site: Site, step: Step) -> Thunk:
+        if self.is_dirty or (self.ops >= PART_OPS and step.function is instrument.passed):
+            self.flush()  # only now has a step that wrote let go of its operands
+        self.place, self.numbers_used = site, 0
+        self.gain -= STEP_COST
+        if self.gain < -PATIENCE and not self.pays:
+            self.stop(blame.unsupported("the rest of a call that has so many small steps"))
+            return step.realised().run()
+        if settled:
+            step.arguments = list(map(real_if_settled, step.arguments))
+        if self.lent:
+            step.arguments = [self.lent[id(x)][1] if id(x) in self.lent else x for x in step.arguments]
+        return self.perform(step)
+
+    def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
+        is_work = reason is not None or (
+            (self.account is not None or self.settings.strict)
+            and step.function is not setattr
+            and any(isinstance(x, np.ndarray | Proxy) for x in step.objects())
+        )
+        if is_work and self.settings.strict and (reason is None or isinstance(reason, blame.REFUSALS)):
+            self.stop(reason or blame.unsupported(step.name))
+        if self.flush() or is_work:
+            self._note(lambda: reason or blame.unsupported(step.name))
+        thunk, active.trace = (step.realised() if settled else step).run(), None
+        if reason is not None and self.settings.strict:
+            thunk()  # if NumPy too finds fault with it, that is an error which the function may catch
+            self.stop(reason)
+        return thunk
+
+    def store(self, step: Step, holder: Any) -> Thunk:
+        if self.storages or settled:
+            kept = 0 if holder is None or holder is ABSENT else 1  # the holder may be long, and stays where it is
+            rest, step.options = realised((tuple(step.arguments[kept:]), step.options), lambda: self._split("keep"))
+            step.arguments = *step.arguments[:kept], *rest
+        return step.run()
+
+    def _split(self, action: str) -> None:
+        if self.flush():
+            self._note(lambda: blame.needs_values(f"{action} an array"))
+
+    def is_safe_iterator(self, thing: Any) -> bool:
+        kind = type(thing)
+        return kind in kinds.PLAIN_ITERATORS or (kind is GeneratorType and instrument.is_instrumented(thing.gi_code))
+
+    def compute(self, step: Step, arrays: list[Any]) -> Thunk:
+        if any(type(x) is Traced and x.storage.known for x in arrays):
+            step.arguments, step.options = replace_proxies((tuple(step.arguments), step.options), real_if_settled)
+            arrays = step.objects()
+        function, arguments = step.function, step.arguments
+        if not arrays or kinds.makes_post_op(function):
+            return self.store(step, None) if arrays else step.run()
+        is_lazy = self.traces_all or any(issubclass(type(x), Proxy) for x in arrays)
+        if arguments and type(target := arguments[0]) in kinds.ARRAYS:
+            view = _view(target, arguments[1]) if function in _SUBSCRIPTS else None
+            if function is operator.setitem and not is_lazy and self._is_borrowed([target]):
+                self._split("change what goes into")
+            if function is getattr or (function in _SUBSCRIPTS and not is_lazy):
+                return step.run()
+            # As an input, a view gives the same code at every offset.
+            if view is not None and function is operator.getitem and (view.ndim or not self.settings.strict):
+                return step.run()
+            if view is not None:
+                step = Step(function, (view, (), *arguments[2:]), {})
+        if not (is_lazy or _work(arrays) >= SMALL or self._is_borrowed(arrays)):
+            return step.run()
+        result = self._traced(step, arrays)
+        return (
+            self.leave(Step(function, arguments, step.options), result)
+            if isinstance(result, DotfuseError)
+            else given(result)
+        )
+
+    def _is_borrowed(self, arrays: list[Any]) -> bool:
+        """If not, NumPy may write to them."""
+        return any(type(x) in kinds.ARRAYS and np.may_share_memory(x, s.array) for x in arrays for s in self.borrowed)
+
+    def adopted(self, thing: Any) -> Any:
+        if type(thing) in kinds.ARRAYS and id(thing) not in self.wrappers and not is_frozen(thing):
+            self.wrappers[id(thing)] = self.borrow(thing)
+            self.wrappers[id(thing)].original = thing
+        return self.wrappers.get(id(thing), thing)
+
+    def _traced(self, step: Step, arrays: list[Any]) -> Any:
+        """The result, or else an error, with all as it was."""
+        if self.compiles[self.place] >= MAX_COMPILES and not self.settings.strict and step.function is not getattr:
+            return blame.unsupported("an operation whose shapes keep changing")
+        self.data = {id(x) for x in step.arguments if type(x) is float or type(x) in kinds.SCALARS}
+        self.undo, load = [], self.memo.load
+        result = self.by_rule(step)
+        results = result if issubclass(type(result), tuple | list) else [result]
+        if not self.settings.strict:
+            result = next((x.reason for x in results if isinstance(x, Partial)), result)
+        if self.memo.load > load:
+            self.new_sites.add(self.place)
+        if self.checks and not isinstance(result, DotfuseError):  # an error must come from the step that causes it
+            self._note(lambda: blame.needs_values("check the operands of this step"))
+            result = self._run() or result
+        if isinstance(result, DotfuseError):
+            for storage, node, dirty in reversed(self.undo):
+                storage.node, storage.dirty = node, dirty
+            self.checks, self.is_dirty = {}, False
+            return result
+        if self.is_dirty:
+            self._note(lambda: blame.needs_values("write to a real array"))
+        if made := [x for x in results if type(x) is Traced and (self.undo or not (x.window or x.storage.borrowed))]:
+            is_product = step.function.__name__ in _PRODUCTS and made[0].dtype.char in "fdFD"  # BLAS is as quick
+            self.gain += max(_weight(x) for x in (made if is_product else made + arrays) if not isinstance(x, Partial))
+        self.gain -= OP_COST
+        self.ops += 1
+        return replace_proxies(result, lambda x: x if type(x) is not Traced or x.original is None else x.original)
+
+    def write(self, storage: Storage, node: Node) -> None:
+        self.undo.append((storage, storage.node, storage.dirty))
+        super().write(storage, node)
+        self.is_dirty |= storage.borrowed
+
+    def flush(self) -> bool:
+        """Compute every lazy array that is still in use. Gives whether there was one."""
+        before = self.gain
+        if self.storages:
+            self._run()
+        return self.gain != before
+
+    def _run(self) -> DotfuseError | None:
+        """If a check fails, this gives its error and changes nothing."""
+        live = [storage for reference in self.storages if (storage := reference()) is not None]
+        pending = [storage for storage in live if storage.dirty or storage.array is None]
+        if pending or self.checks:
+            outputs, compiles = list(map(self.output_of, pending)), self.memo.compiles
+            segment = self.compile(outputs)
+            self.compiles.update(self.new_sites if self.memo.compiles > compiles else ())
+            self.gain -= PART_COST
+            if self.account is not None:
+                self.account.parts.append(segment.compiled)
+            results = segment.compiled.routine.call(*self.inputs)
+            if error := segment.failure(results):
+                self.refusal = error
+                return error
+            new = iter(results)
+            for storage, output in zip(pending, outputs, strict=True):
+                if not storage.dirty:
+                    storage.array = next(new)
+                elif output.destination is None:
+                    storage.array[...] = next(new)
+                for tensor, memory in self.lent.values():
+                    if storage.dirty and np.may_share_memory(memory, storage.array):
+                        count_write(tensor)
+        for storage in live:
+            storage.node, storage.dirty, storage.known = None, False, True
+            settled.add(weakref.ref(storage, settled.discard))
+        self.begin_segment()
+        return None
