@@ -68,7 +68,7 @@ def lazily(function, **settings):
 
 
 def check(function, *arguments, ulps=16, floor=1.0, strict=True, **settings):
-    """The results, and what is left in the arguments, are NumPy's: on the first call, on the next, and on a lazy one."""
+    """The results, and what is left in the arguments, are NumPy's: on a first, a second and a lazy call."""
     theirs = copy_of(arguments)
     expected = plainly(function, *theirs)
     jitted = dotfuse.jit(function, strict=strict, **settings)

@@ -289,3 +289,13 @@ def test_integer_powers_round_as_xlas_do():
 def test_the_training_example_learns():
     losses = runpy.run_path(str(Path(__file__).parents[2] / "examples/jax_training.py"))["train"](steps=30)
     assert losses[-1] < losses[0] / 2
+
+
+def test_logarithms_and_powers_are_exact_at_whole_powers():
+    twos, tens = np.arange(-100, 100, dtype="f4"), np.arange(11, dtype="f4")
+    function = dotfuse.jax.jit(lambda a, b, c: (jnp.log2(a), jnp.log10(b), jnp.exp2(c)))
+    powers = np.ldexp(np.float32(1), twos.astype(int))
+    for found, expected in zip(
+        function(powers, (10.0 ** tens.astype(int)).astype("f4"), twos), (twos, tens, powers), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)

@@ -3,20 +3,11 @@
 import contextlib
 import dataclasses
 import hashlib
-import io
-import json
 import logging
-import math
-import struct
 import warnings
 
 import numpy as np
 import pytest
-import scipy.linalg
-import scipy.ndimage
-import scipy.optimize
-import scipy.sparse
-import scipy.spatial
 from numpy_checks import assert_same, check, lazily
 
 import dotfuse
@@ -52,11 +43,14 @@ class Point:
 # `y` is a traced array in each. The last statement is the result.
 PROGRAMS = """
 y if y.sum() > 0 else -y; not y[0]; y[0] > 0 and y; [v for v in y if v > 5]
-float(y[1]), int(y[2]), complex(y[0]), y[3].item(), y.tolist(), math.exp(y[0]), round(y[0] / 3), max(y[0], y[1]), sorted(-y)
+float(y[1]), int(y[2]), complex(y[0]), y[3].item(), y.tolist(), math.exp(y[0])
+round(y[0] / 3), max(y[0], y[1]), sorted(-y)
 f"{y.sum():.2f} {y} {[y[0]]}", str(y), repr(y), "%d" % y[1], "{}".format(y[2]), format(y[0], "e")
 {2.0: "a", 4.0: "b"}[y[1]], {y[0]: 1}, {y[0], y[1]} == {2, 4}, y[0] in {2.0}, 4 in y, y[0] in [1, 2]
-y[: int(y[0])], y[y > 5], np.nonzero(y > 5), np.unique(y // 5), np.zeros(y.argmax()), y[y > 5].size, np.bincount(y.astype(int))
-np.histogram(y, 3), np.polyfit(x, y, 1).round(6), np.apply_along_axis(lambda row: row * y[0], 0, y), np.linalg.eigvals(np.diag(y))
+y[: int(y[0])], y[y > 5], np.nonzero(y > 5), np.unique(y // 5), np.zeros(y.argmax())
+y[y > 5].size, np.bincount(y.astype(int))
+np.histogram(y, 3), np.polyfit(x, y, 1).round(6), np.apply_along_axis(lambda row: row * y[0], 0, y)
+np.linalg.eigvals(np.diag(y))
 scipy.linalg.expm(np.diag(y / 9)), scipy.spatial.cKDTree(y[:, None]).query([3.1])[1], scipy.sparse.eye(6) @ y
 scipy.ndimage.uniform_filter1d(x, 3, output=y); y + 1
 scipy.optimize.brentq(lambda t: (y * t).sum() - 1, 0, 1), np.fromiter((v * y[0] for v in y), float)
@@ -65,16 +59,18 @@ bytes(memoryview(y)), hashlib.sha1(y).hexdigest(), json.dumps({"mean": y.mean()}
 struct.pack_into("d", y, 0, 9.0); io.BytesIO(bytes(8)).readinto(y[1:2]); y * 2
 type(y) is np.ndarray, type(y[0]), isinstance(y[0], float), np.isscalar(y[0]), hasattr(y, "storage"), callable(y)
 z = y; y is z, y is x, np.asarray(x) is x, y.T.base is y, id(y) == id(z)
-y * np.matrix(np.eye(6)), np.matrix([[1.0]]) * y, (y + np.ma.masked_less(x, 3)).sum(), np.ma.masked_less(x, 3).dot(y).item()
+y * np.matrix(np.eye(6)), np.matrix([[1.0]]) * y
+(y + np.ma.masked_less(x, 3)).sum(), np.ma.masked_less(x, 3).dot(y).item()
 y * x.view(Metres), x.view(Metres) * y, np.add(y, x.view(Metres)), y * Column()
-y.shape = 2, 3; y.real = y + 1; y.flat[0] = 0; y.flags.writeable = False; y, y.flags.writeable, y.flags["C"]
+y.shape = 2, 3; y.real = y + 1; y.flat[0] = 0; y.flags.writeable = False; y, y.flags["W"]
 z = y * 2; x.fill(0); z + x
 z = x * 2; x[1:] = 0; x *= 2; np.negative(x[:1], x[:1]); z + x
 z = x + 1; list(map(x.fill, [7])); z
 (Point(y) + Point(x)).x, dataclasses.replace(Point(x), x=y).x, dataclasses.astuple(Point(y))
 sum(y), sum([y, y]), sum(0.5 for _ in y), any(v > 3 for v in y), math.prod(y), dict(zip("ab", y)), list(enumerate(y))
 a, b, *rest = y; [1, 2] * y.argmin(), "ab" * y.argmax(), [a, b][y.argmin()], rest, (lambda *v: v)(*y)
-np.ndarray(3, int).shape, np.ndarray(2, float, y), y.dtype.type(y[0]), np.float32(y if y.ndim else x), np.r_["-1", y, 1]
+np.ndarray(3, int).shape, np.ndarray(2, float, y), y.dtype.type(y[0])
+np.float32(y if y.ndim else x), np.r_["-1", y, 1]
 """
 
 
@@ -82,6 +78,7 @@ np.ndarray(3, int).shape, np.ndarray(2, float, y), y.dtype.type(y[0]), np.float3
 def test_values_are_handed_over(program):
     *statements, result = program.split("; ")
     scope = dict(globals())
+    exec("import io, json, math, struct, scipy", scope)
     exec(f"def function(x): y = x * 2; {''.join(f'{s}; ' for s in statements)}return {result}", scope)
     with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
         check(scope["function"], X, strict=False)

@@ -77,16 +77,19 @@ PROGRAMS = {
         "C.g = classmethod(lambda c, k=C.g(): k + 1)",
     ),
     "super": (
-        "class A:\n def g(s): return 1\nclass B(A):\n def g(s): return super().g()\nb = B()\ndef f(x): return x * b.g()",
+        "class A:\n def g(s): return 1\nclass B(A):\n def g(s): return super().g()\nb = B()\nf = lambda x: x * b.g()",
         "A.g = lambda s, k=b.g(): k + 1",
     ),
     "new object": (
-        "class C:\n k = 1\n def __init__(s, x): s.x = x\n def __neg__(s): return s.x * s.k\ndef f(x): return -C(x)",
+        "class C:\n k = 1\n def __init__(s, x): s.x = x\n def __neg__(s): return s.x * s.k\nf = lambda x: -C(x)",
         "C.k += 1",
     ),
     "order of a dict": ("d = {1: 0, 2: 0}\ndef f(x): return x * next(iter(d))", "k = next(iter(d)); d[k] = d.pop(k)"),
     "set": ("s = set()\ndef f(x): return x * len(s)", "s.add(len(s))"),
-    "shape": ("w = np.arange(6.0).reshape(1, 6)\ndef f(x): return x * len(w) + w.sum(0)[0]", "w.shape = w.shape[::-1]"),
+    "shape": (
+        "w = np.arange(6.0).reshape(1, 6)\ndef f(x): return x * len(w) + w.sum(0)[0]",
+        "w.resize(w.shape[::-1], refcheck=False)",
+    ),
     "test of an array": ("w = np.zeros(1)\ndef f(x): return x + 1 if w else x - 1", "w[0] = 1 - w[0]"),
     "formatted array": ("w = np.ones(1)\ndef f(x): return x * len(f'{[w]}')", "w *= 10"),
     "array in a list": ("ws = [np.ones(3)]\ndef f(x): return x * np.stack(ws)[0] + sum(ws) + max(ws[0])", "ws[0] += 1"),

@@ -8,8 +8,6 @@ import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy_checks import check
 
-import dotfuse
-
 _random = np.random.default_rng(0)
 ARRAYS = {
     "x": _random.normal(size=(5, 7)).astype("f4"),

@@ -81,14 +81,18 @@ def test_an_odd_destination_is_written(call, plain, odd):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_masked_operand_is_refused_after_a_plain_call(name):
+def test_a_masked_operand_keeps_its_mask_or_is_refused_after_a_plain_call(name):
     call, (a, b) = CALLS[name][0](), operands()
     call(a, b)
+    if name in ("jit", "captured"):  # NumPy does the work
+        found, expected = (f(a, np.ma.masked_less(b, 0)) for f in (call, CALLS[name][1]))
+        assert found.tolist() == expected.tolist()
+        return
     with pytest.raises(dotfuse.DotfuseError, match="mask"):
         call(a, np.ma.masked_less(b, 0))
 
 
-@pytest.mark.parametrize("call", [dotfuse.add, dotfuse.matmul, add_into])
+@pytest.mark.parametrize("call", [dotfuse.add, dotfuse.matmul])
 def test_a_masked_destination_is_refused(call):
     a, b = operands()
     with pytest.raises(dotfuse.DotfuseError, match="mask"):

@@ -5,6 +5,7 @@ fork waits for such imports, and holds the locks whose work a child could not pi
 """
 
 import _imp
+import logging  # noqa: F401 - were it imported while a fork waits, only the second of its two hooks would run
 import os
 import sys
 import time

@@ -16,13 +16,14 @@ from dotfuse.ir.graph import Node
 from dotfuse.ir.ops import ConvDims, WindowDim
 from dotfuse.ir.types import COMPLEX, FLOATS, ArrayType
 from dotfuse.passes.legal.terms import Term
+from dotfuse.passes.patterns import uniform_value
 
 Rule = Callable[..., Node | Sequence[Node] | None]
 RULES: dict[str, Rule] = {}
 
 _SAME_NAME = "abs add and or xor not sign floor ceil sqrt rsqrt cbrt log tanh tan erf logistic atan2 real imag complex"
 _ELEMENTWISE = {name: name for name in _SAME_NAME.split()} | {
-    "add_any": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "rem": "remainder", "neg": "negate",
+    "add_any": "add", "sub": "subtract", "rem": "remainder", "neg": "negate",
     "max": "maximum", "min": "minimum", "exp": "exponential", "expm1": "exponential-minus-one", "pow": "power",
     "log1p": "log-plus-one", "sin": "sine", "cos": "cosine", "is_finite": "is-finite", "shift_left": "shift-left",
     "shift_right_logical": "shift-right-logical", "shift_right_arithmetic": "shift-right-arithmetic",
@@ -88,6 +89,27 @@ RULES |= {f"cum{name}": partial(_cumulative, _MONOIDS[name]) for name in ("sum",
 @_rule("copy", "copy_p", "stop_gradient", "name", "device_put", "optimization_barrier", "sharding_constraint")
 def _identity(out: ArrayType, *operands: Node, **_: Any) -> Sequence[Node]:
     return operands
+
+
+@_rule("exp2")
+def _exp2(out: ArrayType, x: Node, **_: Any) -> Node | None:
+    return ops.elementwise("power", build.full_like(x, 2), x) if x.dtype in FLOATS else None
+
+
+@_rule("div")
+def _divide(out: ArrayType, a: Node, b: Node) -> Node | None:
+    """`jnp.log2` is spelled log(x) / log(2), which misses exact powers."""
+    if a.op == b.op == "log" and a.type == out and uniform_value(b.operands[0]) == 2:
+        return ops.elementwise("log2", *a.operands)
+    return _elementwise("divide", out, a, b)
+
+
+@_rule("mul")
+def _multiply(out: ArrayType, a: Node, b: Node, **params: Any) -> Node | None:
+    """`jnp.log10` is spelled log(x) * log10(e), which misses exact powers."""
+    if a.op == "log" and a.type == out and uniform_value(b) == np.array(np.log10(np.e), out.dtype):
+        return ops.elementwise("log10", *a.operands)
+    return _elementwise("multiply", out, a, b, **params)
 
 
 @_rule("square")

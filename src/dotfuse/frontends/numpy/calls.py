@@ -17,7 +17,9 @@ NUMBER_TYPES = {int: S64, float: F64, complex: C128}
 def is_lent(thing: Any) -> bool:
     """Whether it is another library's array, which stands for a NumPy array over its memory."""
     kind = type(thing)
-    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray) and not kinds.is_constant(thing)
+    return (
+        hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | np.generic) and not kinds.is_constant(thing)
+    )
 
 
 def _array_of(leaf: Any) -> np.ndarray | None:

@@ -25,7 +25,7 @@ from dotfuse.ir.graph import Node
 from dotfuse.ir.types import NARROW_FLOATS
 from dotfuse.runtime.arrays import as_view
 from dotfuse.runtime.dispatch import ABSENT
-from dotfuse.runtime.foreign import count_write
+from dotfuse.runtime.foreign import count_write, is_tensor
 
 # What tracing costs, and what compiled code saves, in the time that NumPy takes to add one pair of floats.
 STEP_COST = 2_000
@@ -75,7 +75,7 @@ class LazyRun(Tracer):
         self.traces_all = settings.strict or settings.traces_all
         self.gain = 0  # over the plain function
         self.account: Account | None = None  # kept only if it is asked for
-        self.lent: dict[int, tuple[Any, np.ndarray]] = {}  # the arguments that are other libraries' arrays
+        self.lent: dict[int, np.ndarray] = {}  # the arguments that are other libraries' arrays
 
     def begin_segment(self) -> None:
         super().begin_segment()
@@ -89,14 +89,18 @@ class LazyRun(Tracer):
         return self.gain > 0 or self.settings.strict or bool(self.lent)
 
     def run(self, function: Any, call: Call) -> Any:
-        self.lent = {id(leaf): (leaf, as_view(leaf)) for leaf in call.leaves if is_lent(leaf)}
-        self.traces_all |= bool(self.lent)
+        self.lent = {id(leaf): as_view(leaf) for leaf in call.leaves if is_lent(leaf)}
+        # Code that is not traced may write to a tensor, which only its contents can tell.
+        tensors = [(leaf, self.lent[id(leaf)].tobytes()) for leaf in call.leaves if is_tensor(leaf)]
         try:
             result = self.call_traced(Step(function, call.arguments, call.options))
         except Abandoned:
             raise self.abandoned from None  # type: ignore[misc]
         finally:
             self.flush()
+            for tensor, contents in tensors:
+                if self.lent[id(tensor)].tobytes() != contents:
+                    count_write(tensor)
         return realised(result) if settled else result
 
     def stop(self, reason: DotfuseError) -> None:
@@ -126,7 +130,7 @@ class LazyRun(Tracer):
         if settled:
             step.arguments = list(map(real_if_settled, step.arguments))
         if self.lent:
-            step.arguments = [self.lent[id(x)][1] if id(x) in self.lent else x for x in step.arguments]
+            step.arguments = [self.lent.get(id(x), x) for x in step.arguments]
         return self.perform(step)
 
     def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
@@ -260,9 +264,6 @@ class LazyRun(Tracer):
                     storage.array = next(new)
                 elif output.destination is None:
                     storage.array[...] = next(new)
-                for tensor, memory in self.lent.values():
-                    if storage.dirty and np.may_share_memory(memory, storage.array):
-                        count_write(tensor)
         for storage in live:
             storage.node, storage.dirty, storage.known = None, False, True
             settled.add(weakref.ref(storage, settled.discard))
