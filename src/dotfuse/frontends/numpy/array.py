@@ -80,13 +80,15 @@ def holds_unknown(things: Iterable[Any]) -> bool:
 
 
 def replace_proxies(thing: Any, replace: Callable[[Any], Any]) -> Any:
-    if type(thing) in (list, tuple):
-        return type(thing)([replace_proxies(part, replace) for part in thing])
-    if type(thing) is dict:
-        return {name: replace_proxies(part, replace) for name, part in thing.items()}
-    if type(thing) is slice:
+    """Plain arrays and constants are replaced too."""
+    kind = type(thing)
+    if kind is tuple or kind is list:
+        return kind([replace_proxies(part, replace) for part in thing])
+    if kind is dict:
+        return thing and {name: replace_proxies(part, replace) for name, part in thing.items()}
+    if kind is slice:
         return slice(*replace_proxies((thing.start, thing.stop, thing.step), replace))
-    return replace(thing) if isinstance(thing, Proxy | Constant | np.ndarray) else thing
+    return replace(thing) if issubclass(kind, (Proxy, Constant, np.ndarray)) else thing
 
 
 def dispatch(function: Any, arguments: Sequence[Any], options: dict[str, Any], force: bool = False) -> Any:
@@ -98,9 +100,7 @@ def dispatch(function: Any, arguments: Sequence[Any], options: dict[str, Any], f
         return FUNCTIONS[function](*arguments, **options)
     except blame.NUMPY_ERRORS as error:
         arrays = blame.describe(*(argument for argument in arguments if hasattr(argument, "shape")))
-        raise blame.translated(
-            error, f"{blame.name_of(function) or function.__name__} of {arrays or 'these arrays'}"
-        ) from None
+        raise blame.translated(error, f"{blame.name_of(function)} of {arrays or 'these arrays'}") from None
 
 
 def eagerly(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from traceback import walk_tb
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -63,16 +63,15 @@ def is_installed(scope: dict[str, Any]) -> bool:
 def user_source() -> Source | None:
     """The innermost line on the stack that is not a library's, unless the jitted function is that library's."""
     frame: FrameType | None = sys._getframe(1)
-    found = None
-    while frame is not None:
+    passed: list[FrameType] = []
+    while frame is not None and not (passed and frame.f_code.co_name == "call_traced"):
         if not is_library(frame.f_globals):
-            found = frame
             if not is_installed(frame.f_globals):
-                break
-        elif found and frame.f_code.co_name == "call_traced":
-            break
+                return Source(frame.f_code.co_filename, frame.f_lineno)
+            passed.append(frame)
         frame = frame.f_back
-    return found and Source(found.f_code.co_filename, found.f_lineno)
+    own = (frame for frame in passed if package_of(frame.f_globals) == package_of(passed[-1].f_globals))
+    return next((Source(frame.f_code.co_filename, frame.f_lineno) for frame in own), None)
 
 
 def describe(*operands: Any) -> str:
@@ -128,12 +127,9 @@ def needs_values(action: str, hint: str | None = None) -> TracingError:
 def name_of(function: Any) -> str:
     """Its public name."""
     named = function if hasattr(function, "__name__") else type(function)
-    owner = getattr(named, "__self__", None)
-    if owner is not None and not isinstance(owner, ModuleType):
-        return f"{name_of(owner.__class__)}.{named.__name__}"
     path = str(getattr(named, "__module__", None) or "").split(".")
     public = takewhile(lambda part: not part.startswith("_") and part != "builtins", path)
-    return ".".join(filter(None, [*public, named.__name__]))
+    return ".".join(filter(None, [*public, getattr(named, "__qualname__", named.__name__)]))
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def handles(*functions: Any) -> Callable[[Callable[[Tracer, Step], Thunk]], Any]
     return lambda handler: HANDLERS.update(dict.fromkeys(map(id, functions), handler)) or handler
 
 
-handles(instrument.passed, super, object.__new__, object.__init__)(lambda tracer, step: step.run())
+handles(instrument.yielded, instrument.looped, super, object.__new__, object.__init__)(lambda tracer, step: step.run())
 handles(instrument.stored)(lambda tracer, step: tracer.store(step, ABSENT))
 handles(functools.partial)(lambda tracer, step: tracer.store(step, None))
 

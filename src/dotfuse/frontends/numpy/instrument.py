@@ -7,15 +7,17 @@ An instruction that is not known here is announced as `unknown`, and then left t
 
 import inspect
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-from bytecode import Bytecode, FreeVar, Instr
+from bytecode import Bytecode, FreeVar, Instr, Label
 
 _NULL_COMES_FIRST = sys.version_info < (3, 13)  # in a call that is not a method's
+_JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if sys.version_info >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
 _EXTRA_STACK = 4
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
@@ -29,9 +31,8 @@ def _announcement(name: str) -> Callable[[Any], Any]:
 
 
 # What an instruction is about to do with an operand, which the hook may replace.
-iterated, advanced, tested, inspected, entered, stored, passed, unknown = map(
-    _announcement, ("iterated", "advanced", "tested", "inspected", "entered", "stored", "passed", "unknown")
-)
+_USES = "iterated advanced tested inspected entered stored yielded looped unknown"
+iterated, advanced, tested, inspected, entered, stored, yielded, looped, unknown = map(_announcement, _USES.split())
 
 _ARITHMETIC = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor"  # in CPython's order
 BINARY = [getattr(operator, f"__{i}{name}__") for i in ("", "i") for name in _ARITHMETIC.split()] + [operator.getitem]
@@ -46,7 +47,7 @@ _ANNOUNCED = {
     **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE"), iterated),
     **dict.fromkeys(("FORMAT_SIMPLE", "CONVERT_VALUE", "SET_ADD", "SET_UPDATE"), inspected),
     **dict.fromkeys(("BEFORE_WITH", "LOAD_SPECIAL"), entered),
-    **{"STORE_GLOBAL": stored, "YIELD_VALUE": passed, "TO_BOOL": tested},
+    **{"STORE_GLOBAL": stored, "YIELD_VALUE": yielded, "TO_BOOL": tested},
 }
 # The starts of the names of instructions that only move references about.
 _HARMLESS = (
@@ -156,8 +157,6 @@ def _rewritten(name: str, arg: Any, hook: Callable[..., Any], keywords: list[Ste
             return announce(inspected, *range(1, arg + 1)) + same
         case "STORE_DEREF" if isinstance(arg, FreeVar):
             return ask(stored) + same
-        case "JUMP_BACKWARD":  # so that no loop can go on without meeting the hook
-            return [("LOAD_CONST", None), *ask(passed), ("POP_TOP",), *same]
         case "WITH_EXCEPT_START":
             return [("LOAD_CONST", None), *ask(entered), ("POP_TOP",), *same]
         case announced if announced in _ANNOUNCED:
@@ -169,24 +168,32 @@ def _rewritten(name: str, arg: Any, hook: Callable[..., Any], keywords: list[Ste
     return [("LOAD_CONST", name), *ask(unknown), ("POP_TOP",), *same]
 
 
-def _instructions(original: Bytecode, code: CodeType, hook: Callable[..., Any]) -> Iterator[Any]:
+def _instructions(code: CodeType, hook: Callable[..., Any]) -> Iterator[Any]:
+    """The original instructions follow, so that a long loop can go on in them at full speed once tracing stops."""
+    original, plain = (Bytecode.from_code(code, conserve_exception_block_stackdepth=True) for _ in range(2))
+    loops = {item.arg for item in original if isinstance(item, Instr) and re.search("JUMP_BACKWARD(?!_NO)", item.name)}
     keywords: list[Step] = []
-    for item in original:
+    starting: list[Step] = []
+    for item, twin in zip(original, plain, strict=True):
+        site = partial(hook, Site(code))
         if not isinstance(item, Instr):
             yield item
+            if isinstance(item, Label) and item in loops:
+                starting = [("LOAD_CONST", True), *_apply(partial(site, looped)), *_RUN, (_JUMP_IF_FALSE, twin)]
         elif item.name == "KW_NAMES":  # it must stay next to its call
             keywords = [(item.name, item.arg)]
         elif item.name != "PRECALL":
-            steps = _rewritten(item.name, item.arg, partial(hook, Site(code)), keywords)
-            yield from (Instr(*step, location=item.location) for step in steps)
-            keywords = []
+            for step in starting + _rewritten(item.name, item.arg, site, keywords):
+                yield Instr(*step, location=item.location)
+            keywords, starting = [], []
+    yield from plain if loops else ()
 
 
 @lru_cache(maxsize=4096)
 def _instrumented(code: CodeType, file: str, hook: Callable[..., Any]) -> Instrumented:
-    program: Any = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+    program: Any = Bytecode.from_code(code)
     names = frozenset(item.arg[1] for item in program if getattr(item, "name", None) == "LOAD_GLOBAL")
-    program[:] = list(_instructions(program, code, hook))
+    program[:] = list(_instructions(code, hook))
     copy = program.to_code(stacksize=code.co_stacksize + _EXTRA_STACK, compute_exception_stack_depths=False)
     return Instrumented(copy, names)
 

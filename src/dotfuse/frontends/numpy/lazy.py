@@ -27,16 +27,22 @@ from dotfuse.runtime.arrays import as_view
 from dotfuse.runtime.dispatch import ABSENT
 from dotfuse.runtime.foreign import count_write, is_tensor
 
-# What tracing costs, and what compiled code saves, in the time that NumPy takes to add one pair of floats.
-STEP_COST = 2_000
-OP_COST = 16_000
-PART_COST = 60_000
+# What tracing costs, in the time that fusing saves on one element of a simple op, which is about a nanosecond.
+STEP_COST = 7_000
+LIGHT_STEP_COST = 2_000
+OP_COST = 25_000
+PART_COST = 100_000
 SMALL = 2 * OP_COST  # an op on fewer elements is left to NumPy
 NARROW_WEIGHT = 16  # NumPy converts such floats one at a time
-PATIENCE = 10_000_000  # a call that has lost this much is traced no further
+PATIENCE = 30_000_000  # a call that has lost this much is traced no further
 PART_OPS = 128  # a part of this length ends with a turn of its loop, so that later turns can use it again
 MAX_COMPILES = 8  # for one instruction, whose shapes or offsets must then depend on values
 
+# While no array is lazy, these can run unexamined, unless they are given an array or what may hold a traced one.
+_LIGHT = frozenset(
+    map(id, (*kinds.OPERATORS, getattr, hasattr, isinstance, type, len, operator.is_, instrument.tested))
+)
+_HOLDERS = kinds.ARRAYS | kinds.MUTABLE | {Traced, tuple}
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 _PRODUCTS = frozenset({"matmul", "dot", "inner", "tensordot"})
 
@@ -90,6 +96,7 @@ class LazyRun(Tracer):
 
     def run(self, function: Any, call: Call) -> Any:
         self.lent = {id(leaf): as_view(leaf) for leaf in call.leaves if is_lent(leaf)}
+        self.traces_all |= bool(self.lent)
         # Code that is not traced may write to a tensor, which only its contents can tell.
         tensors = [(leaf, self.lent[id(leaf)].tobytes()) for leaf in call.leaves if is_tensor(leaf)]
         try:
@@ -116,12 +123,17 @@ class LazyRun(Tracer):
 
     def _note(self, reason: Callable[[], DotfuseError]) -> None:
         if self.account is not None:
-            found, count = self.account.breaks.get(self.place) or (reason(), 0)
-            self.account.breaks[self.place] = found, count + 1
+            found = reason()
+            count = self.account.breaks.get(key := (found.source, found.cause), (found, 0))[1]
+            self.account.breaks[key] = found, count + 1
 
     def take(self, site: Site, step: Step) -> Thunk:
-        if self.is_dirty or (self.ops >= PART_OPS and step.function is instrument.passed):
+        if self.is_dirty or (self.ops >= PART_OPS and step.function is instrument.looped):
             self.flush()  # only now has a step that wrote let go of its operands
+        is_idle = id(step.function) in _LIGHT and not (self.storages or self.traces_all or site.in_generator)
+        if is_idle and (_HOLDERS if settled else kinds.ARRAYS).isdisjoint(map(type, step.arguments)):
+            self.gain, active.trace = self.gain - LIGHT_STEP_COST, None
+            return step.run()
         self.place, self.numbers_used = site, 0
         self.gain -= STEP_COST
         if self.gain < -PATIENCE and not self.pays:
@@ -152,13 +164,15 @@ class LazyRun(Tracer):
     def store(self, step: Step, holder: Any) -> Thunk:
         if self.storages or settled:
             kept = 0 if holder is None or holder is ABSENT else 1  # the holder may be long, and stays where it is
-            rest, step.options = realised((tuple(step.arguments[kept:]), step.options), lambda: self._split("keep"))
+            rest, step.options = realised(
+                (tuple(step.arguments[kept:]), step.options), lambda: self._split("an array is stored")
+            )
             step.arguments = *step.arguments[:kept], *rest
         return step.run()
 
-    def _split(self, action: str) -> None:
+    def _split(self, cause: str) -> None:
         if self.flush():
-            self._note(lambda: blame.needs_values(f"{action} an array"))
+            self._note(lambda: DotfuseError(cause, blame.user_source()))
 
     def is_safe_iterator(self, thing: Any) -> bool:
         kind = type(thing)
@@ -175,7 +189,7 @@ class LazyRun(Tracer):
         if arguments and type(target := arguments[0]) in kinds.ARRAYS:
             view = _view(target, arguments[1]) if function in _SUBSCRIPTS else None
             if function is operator.setitem and not is_lazy and self._is_borrowed([target]):
-                self._split("change what goes into")
+                self._split("this changes an array that a lazy one has yet to read")
             if function is getattr or (function in _SUBSCRIPTS and not is_lazy):
                 return step.run()
             # As an input, a view gives the same code at every offset.
@@ -215,7 +229,7 @@ class LazyRun(Tracer):
         if self.memo.load > load:
             self.new_sites.add(self.place)
         if self.checks and not isinstance(result, DotfuseError):  # an error must come from the step that causes it
-            self._note(lambda: blame.needs_values("check the operands of this step"))
+            self._note(lambda: DotfuseError("this step may raise an error, so it is done at once", blame.user_source()))
             result = self._run() or result
         if isinstance(result, DotfuseError):
             for storage, node, dirty in reversed(self.undo):
@@ -223,7 +237,7 @@ class LazyRun(Tracer):
             self.checks, self.is_dirty = {}, False
             return result
         if self.is_dirty:
-            self._note(lambda: blame.needs_values("write to a real array"))
+            self._note(lambda: DotfuseError("a write to a real array is made at once", blame.user_source()))
         if made := [x for x in results if type(x) is Traced and (self.undo or not (x.window or x.storage.borrowed))]:
             is_product = step.function.__name__ in _PRODUCTS and made[0].dtype.char in "fdFD"  # BLAS is as quick
             self.gain += max(_weight(x) for x in (made if is_product else made + arrays) if not isinstance(x, Partial))

@@ -28,7 +28,7 @@ from dotfuse.frontends.numpy.watches import MAX_WATCHED, Watches
 from dotfuse.ir.graph import Node
 from dotfuse.runtime.dispatch import ABSENT, Argument, Result
 
-MAX_OPS = 60_000  # distinct ones; planning this many takes about 15 s
+MAX_OPS = 1 << 16  # distinct ones; compiling this many takes about 15 s
 MAX_STEPS = 1_000_000  # a few seconds of tracing
 
 

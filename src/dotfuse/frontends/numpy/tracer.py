@@ -71,6 +71,8 @@ def hook(site: Site, function: Any, /, *arguments: Any, **options: Any) -> Thunk
     if tracer is not None and not (site.in_generator and active.trace is None):
         active.trace = tracer
         return tracer.take(site, Step(function, arguments, options))
+    if function is instrument.looped:
+        return given(tracer is not None or bool(settled))
     if settled and id(function) not in HANDLERS:
         return Step(function, arguments, options).realised().run()
     # The others do not look inside a list, which may be long.
