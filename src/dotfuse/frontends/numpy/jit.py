@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from types import MethodType
 from typing import Any, overload
@@ -36,6 +37,7 @@ MAX_REPLAYS = 32  # for one signature, whose number arguments are pinned to diff
 MAX_STRUCTURES = 32
 MAX_REPEATS = 64  # recordings that only find old code again; after so many, what they rest on never holds for long
 OUTGROWN = 4  # a plain call that takes this many times longer than the traced one did may now be worth tracing
+_RACED = frozenset(2 * 4**n for n in range(12))  # after these lazy runs, the plain function gets a try
 _LOOSE = frozenset({int, float, complex, tuple, list, dict, np.float64, np.int64})
 _MISS = object()
 
@@ -51,12 +53,20 @@ class _Signature:
         self.obstacle: DotfuseError | None = None  # why the last recording was given up
         self.literals = Literals()
         self.compiles: Counter[Any] = Counter()
-        self.misses = 0
+        self.misses = self.runs = 0
 
     def holdings(self) -> Iterator[tuple[Any, int]]:
         for replay in self.replays:
             yield from replay.segment.compiled.holdings
             yield from array_holdings(feed for feed in replay.feeds if isinstance(feed, np.ndarray))
+
+
+@dataclass(slots=True)
+class _Race:
+    """The plain function is called for as long as it is no slower than this."""
+
+    seconds: float
+    lead: float = 0  # what it has won lately, so that one slow call does not end it
 
 
 def _rough_key(arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, ...]:
@@ -81,7 +91,7 @@ class Jitted(Inlined):
         self._memo = Memo(getattr(function, "__name__", "main").strip("<>"), settings.allow_excess_precision)
         self._signatures: Cache[Any, _Signature] = Cache(MAX_SIGNATURES)
         self._nested: Cache[Hashable, Dispatcher] = Cache(MAX_STRUCTURES)  # by structure; these take the leaves
-        self._plain: Cache[Hashable, float] = Cache(MAX_SIGNATURES)  # the seconds within which each is to end
+        self._plain: Cache[Hashable, _Race] = Cache(MAX_SIGNATURES)
         self._expected: tuple[Any, list[str]] | None = None  # the only arguments that it takes, in an Executable
         self._repeats, self._has_logged = 0, False
         self._dispatcher = Dispatcher(self._on_miss)
@@ -100,11 +110,14 @@ class Jitted(Inlined):
         return (structure, bool(options)), leaves
 
     def _on_miss(self, /, *arguments: Any, **options: Any) -> Any:
-        if self._plain and self._expected is None and (limit := self._plain.get(key := _rough_key(arguments, options))):
+        if self._plain and (race := self._plain.get(key := _rough_key(arguments, options))):
+            if self._expected is not None:
+                self._check_expected(Call(arguments, options, *self._flatten(arguments, options)))
             start = perf_counter()
             result = self._function(*arguments, **options)
-            if perf_counter() - start > limit:
+            if (lead := race.lead + race.seconds - (perf_counter() - start)) < 0:
                 self._plain.drop(key)
+            race.lead = lead if lead < race.seconds else race.seconds
             return result
         structure, leaves = self._flatten(arguments, options)
         try:
@@ -117,8 +130,6 @@ class Jitted(Inlined):
             call = Call(arguments, options, structure, leaves)
             if self._expected is not None:
                 self._check_expected(call)
-                if _rough_key(arguments, options) in self._plain:
-                    return self._function(*arguments, **options)
             signature = self._signature(call)
             replay, recording = self._replay(signature, call)
             if replay is not None and not replay.writes_to_an_alias(call):
@@ -169,9 +180,9 @@ class Jitted(Inlined):
         if recording is not None and not recording.is_aliased:
             signature.obstacle = recording.abandoned
             signature.tries = 0 if still_hold(recording.watches.all()) else max(signature.tries - 1, 0)
-        if not run.pays and not self._can_record(signature, call):
-            seconds = perf_counter() - memo.seconds_compiling - start
-            self._plain.add(_rough_key(call.arguments, call.options), OUTGROWN * seconds)
+        seconds, signature.runs = perf_counter() - memo.seconds_compiling - start, signature.runs + 1
+        if not self._can_record(signature, call) and (not run.pays or (run.is_close and signature.runs in _RACED)):
+            self._plain.add(_rough_key(call.arguments, call.options), _Race(seconds * (1 if run.pays else OUTGROWN)))
         return result, run
 
     def _can_record(self, signature: _Signature, call: Call) -> bool:
@@ -180,7 +191,11 @@ class Jitted(Inlined):
     def _log(self, run: LazyRun, obstacle: DotfuseError | None) -> None:
         if run.account is not None and (run.account.breaks or not run.pays):
             self._has_logged, (reason, _) = True, next(iter(run.account.breaks.values()), (obstacle, 0))
-            how = "runs in parts" if run.pays else "is left to NumPy, since its parts are too small to repay tracing"
+            how = (
+                "runs in parts, or on NumPy if that proves quicker"
+                if run.pays
+                else "is left to NumPy, since its parts are too small to repay tracing"
+            )
             why = f": {reason.cause}\n  {reason.source}" if reason else ""
             log.warning("dotfuse: %s %s%s\n  compile(...).explain() gives each break.", self._memo.name, how, why)
 

@@ -32,6 +32,7 @@ STEP_COST = 7_000
 LIGHT_STEP_COST = 2_000
 OP_COST = 25_000
 PART_COST = 100_000
+UNCERTAINTY = 16  # that saving varies by this much with the op, the CPU and its caches
 SMALL = 2 * OP_COST  # an op on fewer elements is left to NumPy
 NARROW_WEIGHT = 16  # NumPy converts such floats one at a time
 PATIENCE = 30_000_000  # a call that has lost this much is traced no further
@@ -79,7 +80,7 @@ class LazyRun(Tracer):
         super().__init__(memo, literals, settings)
         self.compiles = compiles
         self.traces_all = settings.strict or settings.traces_all
-        self.gain = 0  # over the plain function
+        self.saved = self.cost = 0
         self.account: Account | None = None  # kept only if it is asked for
         self.lent: dict[int, np.ndarray] = {}  # the arguments that are other libraries' arrays
 
@@ -92,7 +93,12 @@ class LazyRun(Tracer):
 
     @property
     def pays(self) -> bool:
-        return self.gain > 0 or self.settings.strict or bool(self.lent)
+        return self.saved > self.cost or self.settings.strict or bool(self.lent)
+
+    @property
+    def is_close(self) -> bool:
+        """Whether only timing can tell that it pays."""
+        return self.saved < UNCERTAINTY * self.cost and not (self.settings.strict or self.lent)
 
     def run(self, function: Any, call: Call) -> Any:
         self.lent = {id(leaf): as_view(leaf) for leaf in call.leaves if is_lent(leaf)}
@@ -114,7 +120,7 @@ class LazyRun(Tracer):
         self.flush()
         self._note(lambda: reason)
         active.call = active.trace = None  # the rest runs as it is, `finally` blocks too
-        self.gain = -PATIENCE
+        self.saved = 0
         if self.settings.strict:
             self.abandoned = type(reason)(
                 reason.cause, reason.source, reason.hint or "Move it out, or drop strict=True."
@@ -132,11 +138,11 @@ class LazyRun(Tracer):
             self.flush()  # only now has a step that wrote let go of its operands
         is_idle = id(step.function) in _LIGHT and not (self.storages or self.traces_all or site.in_generator)
         if is_idle and (_HOLDERS if settled else kinds.ARRAYS).isdisjoint(map(type, step.arguments)):
-            self.gain, active.trace = self.gain - LIGHT_STEP_COST, None
+            self.cost, active.trace = self.cost + LIGHT_STEP_COST, None
             return step.run()
         self.place, self.numbers_used = site, 0
-        self.gain -= STEP_COST
-        if self.gain < -PATIENCE and not self.pays:
+        self.cost += STEP_COST
+        if self.cost - self.saved > PATIENCE and not self.pays:
             self.stop(blame.unsupported("the rest of a call that has so many small steps"))
             return step.realised().run()
         if settled:
@@ -240,8 +246,8 @@ class LazyRun(Tracer):
             self._note(lambda: DotfuseError("a write to a real array is made at once", blame.user_source()))
         if made := [x for x in results if type(x) is Traced and (self.undo or not (x.window or x.storage.borrowed))]:
             is_product = step.function.__name__ in _PRODUCTS and made[0].dtype.char in "fdFD"  # BLAS is as quick
-            self.gain += max(_weight(x) for x in (made if is_product else made + arrays) if not isinstance(x, Partial))
-        self.gain -= OP_COST
+            self.saved += max(_weight(x) for x in (made if is_product else made + arrays) if not isinstance(x, Partial))
+        self.cost += OP_COST
         self.ops += 1
         return replace_proxies(result, lambda x: x if type(x) is not Traced or x.original is None else x.original)
 
@@ -252,10 +258,10 @@ class LazyRun(Tracer):
 
     def flush(self) -> bool:
         """Compute every lazy array that is still in use. Gives whether there was one."""
-        before = self.gain
+        before = self.cost
         if self.storages:
             self._run()
-        return self.gain != before
+        return self.cost != before
 
     def _run(self) -> DotfuseError | None:
         """If a check fails, this gives its error and changes nothing."""
@@ -265,7 +271,7 @@ class LazyRun(Tracer):
             outputs, compiles = list(map(self.output_of, pending)), self.memo.compiles
             segment = self.compile(outputs)
             self.compiles.update(self.new_sites if self.memo.compiles > compiles else ())
-            self.gain -= PART_COST
+            self.cost += PART_COST
             if self.account is not None:
                 self.account.parts.append(segment.compiled)
             results = segment.compiled.routine.call(*self.inputs)
