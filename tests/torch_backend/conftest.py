@@ -3,7 +3,7 @@ import logging
 import pytest
 import torch
 
-from dotfuse.frontends.torch import launcher
+from dotfuse.frontends.torch import admission, launcher
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,7 @@ def fresh_compiler():
 def left_in_eager():
     """The log's messages. A test that expects some clears the list, and any other fails on them."""
     messages = []
+    admission._say_once.cache_clear()
     handler = logging.Handler(logging.WARNING)
     handler.emit = lambda record: messages.append(record.getMessage())
     logging.getLogger("dotfuse.torch").addHandler(handler)

@@ -156,3 +156,12 @@ def test_a_weight_is_packed_once_for_all_sizes(make, shape, monkeypatch):
         x = torch.randn(shape(size))
         assert_matches(run(x), model(x))
     assert len(packed) == 1
+
+
+@pytest.mark.parametrize("options", [FREEZING, {}])
+def test_weights_that_a_file_leaves_misaligned_are_compiled(options, compiles):
+    model, x = network(), torch.randn(8, WIDTH)
+    mapped = torch.frombuffer(bytearray(4 * WIDTH * WIDTH + 1), dtype=torch.float32, offset=1).view(WIDTH, WIDTH)
+    model[0].weight = torch.nn.Parameter(mapped.copy_(model[0].weight))
+    assert_matches(torch.compile(model, backend="dotfuse", options=options)(x), model(x))
+    assert len(compiles) == 1

@@ -165,7 +165,7 @@ def unguarded(function, *examples):
     return made[0]
 
 
-def test_the_back_end_checks_every_kind(either_check):
+def test_the_back_end_checks_every_kind(either_check, left_in_eager):
     run = unguarded(lambda x: x * 2 + 1, values())
     for kind, (make, expected) in (LAZY | STORED).items():
         assert torch.equal(run(make())[0], expected * 2 + 1), kind
@@ -177,6 +177,7 @@ def test_the_back_end_checks_every_kind(either_check):
     assert torch.equal(run(TwoTensor(values(), -values()))[0].b, 1 - values() * 2)
     assert torch.equal(torch.vmap(run)(values()[None])[0], values()[None] * 2 + 1)
     assert torch.equal(run(values().to(torch.uint8))[0], values() * 2 + 1)
+    assert "runs in eager" in left_in_eager.pop()
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 1, 3, 2, 1, 2, 3)])
@@ -200,14 +201,15 @@ def test_arguments_and_gradients_of_each_kind(kind, warm, left_in_eager):
         torch.autograd.grad(run(x, values()), x, values())
     assert_matches(torch.autograd.grad(run(x, values()), x, make())[0], x.cos() * x * expected)
     assert_matches(run(x, make()), x.sin() * expected)
-    assert bool(left_in_eager) == (kind == "negated")
+    assert bool(left_in_eager) == (kind in ("zero", "negated"))
     left_in_eager.clear()
 
 
-def test_the_gradient_of_a_sign_is_zero():
+def test_the_gradient_of_a_sign_is_zero(left_in_eager):
     x = values().requires_grad_()
     torch.sgn(compiled(lambda x: x.sin() * 2)(x)).sum().backward()
     assert not x.grad.any()
+    assert "runs in eager" in left_in_eager.pop()
 
 
 def test_a_saved_tensor_that_was_freed_is_an_error():
@@ -218,12 +220,13 @@ def test_a_saved_tensor_that_was_freed_is_an_error():
         loss.backward()
 
 
-def test_a_tangent_is_kept():
+def test_a_tangent_is_kept(left_in_eager):
     run = compiled(lambda x: x * x)
     run(values())
     with forward_ad.dual_level():
         dual = run(forward_ad.make_dual(values(), torch.ones(SHAPE)))
         assert_matches(forward_ad.unpack_dual(dual).tangent, values() * 2)
+    assert "runs in eager" in left_in_eager.pop()
 
 
 def test_a_write_to_a_lazy_clone_leaves_the_original_alone():
@@ -232,7 +235,7 @@ def test_a_write_to_a_lazy_clone_leaves_the_original_alone():
     assert_matches((original, clone), (values(), values() + 1))
 
 
-def test_arguments_that_overlap_only_in_a_later_call(either_check):
+def test_arguments_that_overlap_only_in_a_later_call(either_check, left_in_eager):
     def function(x, y):
         x.add_(1)
         return x + y
@@ -240,6 +243,7 @@ def test_arguments_that_overlap_only_in_a_later_call(either_check):
     run, ours, theirs = compiled(function), torch.arange(9.0), torch.arange(9.0)
     run(torch.ones(8), torch.ones(8))
     assert_matches((run(ours[1:], ours[:-1]), ours), (function(theirs[1:], theirs[:-1]), theirs))
+    assert "runs in eager" in left_in_eager.pop()
 
 
 @pytest.mark.parametrize("grad", [False, True])

@@ -1,11 +1,13 @@
 """Which tensors a kernel may be given, and what happens to the others."""
 
+import logging
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any
 
 import torch
 
-from dotfuse.errors import ArgumentError, DotfuseError
+from dotfuse.errors import ArgumentError, DotfuseError, Source
 from dotfuse.frontends.torch import internals
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
@@ -17,7 +19,7 @@ class TensorError(ArgumentError, RuntimeError):
     """Neither a kernel nor eager PyTorch can work on a tensor."""
 
 
-def _span(tensor: Any, dtype: torch.dtype) -> range | None:
+def _span(tensor: Any, dtype: torch.dtype, is_written: bool = False) -> range | None:
     """The addresses of a plain tensor."""
     if not isinstance(tensor, torch.Tensor) or tensor.dtype != dtype:
         return None
@@ -27,7 +29,7 @@ def _span(tensor: Any, dtype: torch.dtype) -> range | None:
         return range(0)
     needed, first = stored_bytes(tensor), tensor.const_data_ptr()
     data = first - tensor.storage_offset() * dtype.itemsize
-    fits = data and not data % dtype.itemsize and needed <= tensor.untyped_storage().nbytes()
+    fits = data and not (is_written and data % dtype.itemsize) and needed <= tensor.untyped_storage().nbytes()
     return range(first, data + needed) if fits else None
 
 
@@ -36,14 +38,16 @@ def make_check(
 ) -> Callable[..., bool | bytes]:
     """Tells whether each argument that has a dtype is a plain tensor of it, and those that are written overlap none.
 
-    A plain tensor's values lie in main memory, aligned, where its address and strides say. If any are frozen, the
-    check gives their stamp in place of True: their addresses and versions, and a count of writes to watched storages.
+    A plain tensor's values lie in main memory where its address and strides say, aligned if it is written. If any are
+    frozen, the check gives their stamp in place of True: their addresses and versions, and a count of writes to watched
+    storages.
     """
     if internals.are_known():
         return internals.native_check(dtypes, written, frozen)
 
     def are_plain(*arguments: Any) -> bool:
-        found = [_span(x, dtype) if dtype else range(0) for x, dtype in zip(arguments, dtypes, strict=True)]
+        pairs = enumerate(zip(arguments, dtypes, strict=True))
+        found = [_span(x, dtype, number in written) if dtype else range(0) for number, (x, dtype) in pairs]
         spans = [span for span in found if span is not None]
         return len(spans) == len(found) and not any(
             max(spans[number].start, span.start) < min(spans[number].stop, span.stop)
@@ -88,9 +92,18 @@ def _run_steps(part: Part, arguments: Sequence[Any]) -> list[Any]:
     return results
 
 
+@cache
+def _say_once(source: Source | None) -> None:
+    message = (
+        "dotfuse: a call runs in eager, as a tensor is not plain, has a tangent, or overlaps one that is written%s"
+    )
+    logging.getLogger("dotfuse.torch").warning(message, f"\n  {source}" if source else "")
+
+
 def run_in_eager(part: Part, *arguments: Any) -> list[Any]:
     """What a launcher would give, for arguments that are not all plain."""
     _check_storages(arguments)
+    _say_once(next((step.source for step in part.steps if step.source), None))
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return _run_steps(part, arguments)
@@ -112,6 +125,7 @@ def with_writes_checked(
         if are_plain(*arguments):
             return compiled(*arguments)
         _check_storages(arguments)
+        _say_once(None)
         return eager(*arguments)
 
     return run

@@ -62,7 +62,8 @@ def _write_find_span(module: Module) -> None:
         last.set(last.get() + (sizes[dim] - 1) * strides[dim])
     storage = Record(StorageImpl, tensor.storage)
     data, needed = storage.data, (last.get() + 1) * itemsize
-    give_if(data.eq(0) | (data & (itemsize - 1)).ne(0) | (needed > storage.nbytes))
+    # Loads assume no alignment, and weights that are mapped from a file often have none.
+    give_if(data.eq(0) | ((data & (itemsize - 1)).ne(0) & expected.written.ne(0)) | (needed > storage.nbytes))
     span[0], span[1] = data + tensor.offset * itemsize, data + needed
     give(b, 1)
 
