@@ -18,7 +18,7 @@ from dotfuse.frontends.numpy.array import Proxy, Traced
 from dotfuse.frontends.numpy.calls import NUMBER_TYPES, Call
 from dotfuse.frontends.numpy.instrument import Instrumented, Site
 from dotfuse.frontends.numpy.library.indexing import Picked
-from dotfuse.frontends.numpy.operands import lift
+from dotfuse.frontends.numpy.library.operands import lift
 from dotfuse.frontends.numpy.replay import Fixed, Pick, Replay, ViewOf, layout_of
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.segments import Literals, Memo, Output, Settings

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Partial
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     axes_of,
     fail_if,
     frozen,

@@ -7,8 +7,7 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced, traced
-from dotfuse.frontends.numpy.library.shapes import is_fortran, real_view
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     as_ndarray,
     cast,
     check_cast,
@@ -20,6 +19,7 @@ from dotfuse.frontends.numpy.operands import (
     node_as,
     positions,
 )
+from dotfuse.frontends.numpy.library.shapes import is_fortran, real_view
 from dotfuse.frontends.numpy.views import Order
 from dotfuse.ir.types import INEXACT
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from dotfuse.errors import ArgumentError
-from dotfuse.frontends.numpy.operands import cast, fail_if, hlo
+from dotfuse.frontends.numpy.library.operands import cast, fail_if, hlo
 from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, S32, S64, SIGNED, U64, UNSIGNED, signed_like
 
 Formula = Callable[..., Any]

@@ -12,8 +12,7 @@ from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import Proxy, Traced, holds_unknown, replace_proxies, traced
 from dotfuse.frontends.numpy.library.masks import Nonzero, Selection, select
-from dotfuse.frontends.numpy.library.shapes import viewed
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     as_ndarray,
     assign,
     cast,
@@ -31,6 +30,7 @@ from dotfuse.frontends.numpy.operands import (
     unknown,
     writable,
 )
+from dotfuse.frontends.numpy.library.shapes import viewed
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import Storage, Trace, current, emit
 from dotfuse.ir import build, ops

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown, traced
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     as_ndarray,
     axes_of,
     cast,

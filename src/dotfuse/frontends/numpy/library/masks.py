@@ -7,7 +7,7 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Dispatching, Partial, Traced, traced
-from dotfuse.frontends.numpy.operands import cast, fail_if, implements, operand
+from dotfuse.frontends.numpy.library.operands import cast, fail_if, implements, operand
 from dotfuse.ir.build import identity
 from dotfuse.ir.types import PRED
 

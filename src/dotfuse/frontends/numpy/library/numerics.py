@@ -9,8 +9,7 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced
-from dotfuse.frontends.numpy.library.reductions import squared_magnitude
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     as_ndarray,
     assign,
     axes_of,
@@ -26,6 +25,7 @@ from dotfuse.frontends.numpy.operands import (
     unknown,
     wide,
 )
+from dotfuse.frontends.numpy.library.reductions import squared_magnitude
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.ir import ops
 from dotfuse.ir.types import COMPLEX, F32, F64, INEXACT, INTEGERS, PRED, S64, real_part

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown
 from dotfuse.frontends.numpy.library.indexing import gather
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     axes_of,
     cast,
     implements,

@@ -10,8 +10,7 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import FUNCTIONS
-from dotfuse.frontends.numpy.library.shapes import viewed
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     axes_of,
     check_cast,
     checked_dtype,
@@ -25,6 +24,7 @@ from dotfuse.frontends.numpy.operands import (
     unknown,
     wide,
 )
+from dotfuse.frontends.numpy.library.shapes import viewed
 from dotfuse.frontends.numpy.views import View
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node

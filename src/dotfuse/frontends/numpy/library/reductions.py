@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from dotfuse.errors import ShapeError
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import Traced, traced
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     axes_of,
     cast,
     common_shape,

@@ -12,7 +12,7 @@ from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, eagerly, holds_unkn
 from dotfuse.frontends.numpy.library import formulas
 from dotfuse.frontends.numpy.library.callbacks import call_back
 from dotfuse.frontends.numpy.library.masks import Selection, map_selections
-from dotfuse.frontends.numpy.operands import (
+from dotfuse.frontends.numpy.library.operands import (
     WEAK,
     assign,
     cast,
