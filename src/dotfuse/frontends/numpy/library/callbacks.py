@@ -119,12 +119,6 @@ def _solve(a: Any, b: Any) -> Any:
     return call_back("linalg.solve", np.linalg.solve, [a, b], {}, [(dtype, batch + b.shape[-2:])])
 
 
-@implements(np.linalg.eig, np.linalg.eigvals)
-def _eig(a: Any) -> Any:
-    hint = "Its result is real or complex according to the values. Use eigh for a symmetric matrix, or call it outside."
-    raise blame.unsupported("the general eigenvalue problem (linalg.eig, linalg.eigvals)", hint)
-
-
 def _least_squares(a: np.ndarray, b: np.ndarray, rcond: Any) -> tuple[Any, ...]:
     x, _, rank, singular = np.linalg.lstsq(a, b, rcond)
     return x, rank, singular
@@ -150,27 +144,30 @@ def _transform(name: str, x: Any, settings: dict[str, Any], axes: Sequence[int],
         if size < 1:
             raise blame.shape_error(f"fft.{name} of {blame.describe(x)} cannot have {size} points")
         shape[axis] = size // 2 + 1 if last and name.startswith(("rfft", "ihfft")) else size
-    dtype = function(np.ones((2, 2), x.dtype), norm=settings["norm"]).dtype
+    example = {"norm": settings["norm"]} | ({"axes": range(len(axes))} if "axes" in settings else {})
+    dtype = function(np.ones((2,) * len(axes), x.dtype), **example).dtype
     return call_back(f"fft.{name}", function, [x], settings, [(dtype, tuple(shape))])
 
 
 def _fft(name: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
     a = lift(a)
     settings = {"n": n, "axis": axis, "norm": norm}
-    return into(out, _transform(name, a, settings, [normalize_axis_index(axis, a.ndim)], [n]), "same_kind")
+    return into(out, _transform(name, a, settings, [normalize_axis_index(axis, a.ndim)], [n]))
 
 
 def _fftn(name: str, a: Any, s: Any = None, axes: Any = None, norm: Any = None, out: Any = None) -> Any:
     a = lift(a)
     if axes is None and (s is not None or name.endswith("2")):
         axes = range(-(2 if name.endswith("2") else len(s)), 0)
-    axes = axes_of(frozen(axes), a.ndim)
+    axes = axes_of(axes if axes is None else frozen(tuple(axes)), a.ndim)
+    if not axes:
+        raise blame.unsupported("a transform over no axes")
     sizes = [None] * len(axes) if s is None else [a.shape[d] if n == -1 else n for d, n in zip(axes, s, strict=True)]
-    return into(out, _transform(name, a, {"s": s, "axes": axes, "norm": norm}, axes, sizes), "same_kind")
+    return into(out, _transform(name, a, {"s": s, "axes": axes, "norm": norm}, axes, sizes))
 
 
 def _shift(sign: int, x: Any, axes: Any = None) -> Any:
-    axes = axes_of(axes, x.ndim)
+    axes = axes_of(frozen(axes), x.ndim)
     return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
 
 

@@ -27,8 +27,6 @@ _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # NumPy's enu
 
 
 def _order_for(x: Traced, order: Any, rank: int) -> Order | None:
-    if order not in ("K", "A", "C", "F", None):
-        raise blame.argument_error(f"{order!r} is not one of the orders 'C', 'F', 'A' and 'K'")
     if order == "F" or (order == "A" and is_fortran(x)):
         return tuple(reversed(range(rank))) if rank > 1 else None
     return x.order if order in ("K", None) and rank == x.ndim else None
@@ -67,7 +65,9 @@ def _array(
     ndmin: int = 0,
     like: Any = None,
 ) -> Any:
-    x, copy = as_ndarray(lift(object)), _COPY_MODES.get(getattr(copy, "name", ""), copy)
+    is_python = object.__class__ in (int, list, tuple)  # its integers must fit
+    source = cast(object, checked_dtype(dtype)) if is_python and dtype is not None else object
+    x, copy = as_ndarray(lift(source)), _COPY_MODES.get(getattr(copy, "name", ""), copy)
     found = astype(x, x.dtype if dtype is None else dtype, order, copy=copy)
     if copy is False and found is not object:
         raise blame.argument_error("an array cannot be made of this without a copy")
@@ -120,6 +120,8 @@ implements(np.ones_like)(partial(_filled_like, 1))
 def _full(
     shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None
 ) -> Any:
+    if order not in ("C", "F"):
+        raise blame.unsupported(f"numpy.full with order={order!r}")
     return _full_like(lift(fill_value), fill_value, dtype, order, shape=shape)
 
 
@@ -127,12 +129,14 @@ def _full(
 def _linspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None, axis: int = 0
 ) -> Any:
+    if num < 2:
+        raise blame.unsupported("numpy.linspace of fewer than two points")
     common = np.result_type(start, stop, 1.0)
     start, stop = cast(start, common), cast(stop, common)
-    step = (stop - start) / max(num - endpoint, 1)
+    step = (stop - start) / (num - bool(endpoint))
     counts = positions(num, 0, step.ndim + 1)
     found = cast(counts, common) * step + start
-    found = np.moveaxis(np.where(counts == num - 1, stop, found) if endpoint and num > 1 else found, 0, axis)
+    found = np.moveaxis(np.where(counts == num - 1, stop, found) if endpoint else found, 0, axis)
     if dtype is not None:
         found = (found if np.dtype(dtype) in INEXACT else np.floor(found)).astype(dtype)
     return (found, step) if retstep else found

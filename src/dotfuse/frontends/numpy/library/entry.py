@@ -69,7 +69,7 @@ def traced_call(function: Any, arguments: Sequence[Any], options: dict[str, Any]
 
 
 def _stacks(function: Any, items: Any, arguments: Sequence[Any]) -> bool:
-    return not (function.__name__ == "at" and items is arguments[2])  # those are its indices
+    return not (function.__name__ == "at" and any(items is x for x in arguments[1:3]))  # its target and indices
 
 
 def _known_result(function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -84,14 +84,12 @@ def _known_result(function: Any, arguments: Sequence[Any], options: dict[str, An
 
 def _joined(joiner: Any, key: Any) -> Any:
     """`np.r_[key]` and `np.c_[key]`."""
-    parts = key if type(key) is tuple else (key,)
+    parts: Sequence[Any] = key if type(key) is tuple else (key,)
     if any(isinstance(part, str) for part in parts):
         raise blame.unsupported("numpy.r_ or numpy.c_ with a directive")
     if not holds_unknown(parts):
         return eagerly(joiner.__getitem__, (key,), {})
-    parts = tuple(
-        np.r_[part] if isinstance(part, slice) else lift(part) if isinstance(part, list) else part for part in parts
-    )
+    parts = [np.r_[x] if isinstance(x, slice) else lift(x) if isinstance(x, list | tuple) else x for x in parts]
     dtype = np.result_type(*parts)
     arrays = [dispatch(np.array, (part, dtype), {"ndmin": 1}) for part in parts]
     if joiner is np.r_:

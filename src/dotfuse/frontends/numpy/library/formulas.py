@@ -143,6 +143,13 @@ def _spacing(x: Any) -> Any:
     return _nextafter(x, away) - x
 
 
+def _reciprocal(x: Any) -> Any:
+    if x.dtype not in INTEGERS:
+        return 1 / x
+    fail_if(np.any(x == 0), ArgumentError, "the reciprocal of an integer 0 depends on the CPU")
+    return np.where(abs(x) == 1, x, 0)
+
+
 def _sign(x: Any) -> Any:
     return np.where(x == 0, 0, hlo("sign", x)) if x.dtype in INEXACT else hlo("sign", x)
 
@@ -230,7 +237,7 @@ EXACT: dict[str, Formula] = {
     "lcm": _lcm,
 }
 WIDENED: dict[str, Formula] = {
-    "reciprocal": lambda x: np.where(abs(x) == 1, x, 0) if x.dtype in INTEGERS else 1 / x,
+    "reciprocal": _reciprocal,
     "fmod": _fmod,
     "divmod": _divmod,
     "floor_divide": lambda a, b: _divmod(a, b)[0],

@@ -15,9 +15,11 @@ from dotfuse.frontends.numpy.library.masks import Nonzero, Selection, select
 from dotfuse.frontends.numpy.library.operands import (
     as_ndarray,
     assign,
+    axis_of,
     cast,
     check_cast,
     common_shape,
+    destined,
     fail_if,
     fitted,
     implements,
@@ -35,7 +37,7 @@ from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import Storage, Trace, current, emit
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import PRED, S64, Shape
+from dotfuse.ir.types import INEXACT, INTEGERS, PRED, S64, Shape
 
 _WHOLE = (None, None, None)
 _COMBINERS = {"subtract": "add", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
@@ -261,7 +263,7 @@ def _assign_masked(target: Selection, value: Any) -> None:
 @implements(operator.setitem, numbers=True)
 def setitem(x: Any, key: Any, value: Any) -> None:
     x, parts = writable(x.array if isinstance(x, Constant) else x), _parts(key)
-    value = value if type(value) is Selection else operand(value)
+    value = value if type(value) is Selection else destined(value, x.dtype)
     if not any(map(_is_array, parts)):
         target = viewed(_subscript, x, tuple(parts))
         if not (type(value) is Traced and value.storage is target.storage and value.window == target.window):
@@ -277,15 +279,25 @@ def setitem(x: Any, key: Any, value: Any) -> None:
 @implements("at", numbers=True)
 def _at(ufunc: np.ufunc, x: Any, key: Any, value: Any = None) -> None:
     x, parts, name = writable(x), _parts(key), ufunc.__name__
-    if not any(_is_array(part) and not _is_mask(part) for part in parts):  # no element comes twice
-        picked = getitem(x, key)
-        return setitem(x, key, ufunc(picked) if value is None else ufunc(picked, value))
-    how = _COMBINERS.get(name, name)
-    if how not in build.MONOIDS:
+    if ufunc.signature or ufunc.nout > 1:
         raise blame.unsupported(f"{name}.at")
-    if type(value := operand(value)) is Traced:
-        check_cast(value.dtype, x.dtype, "same_kind")
-    return _put(_split(x, parts), -cast(value, x.dtype) if name == "subtract" else value, how)
+    values = [] if value is None else [unknown(value)]  # even a Python number keeps its own type
+    if not any(_is_array(part) and not _is_mask(part) for part in parts):  # no element comes twice
+        return setitem(x, key, ufunc(getitem(x, key), *values).astype(x.dtype))
+    how, dtype = _COMBINERS.get(name, name), ufunc.resolve_dtypes((x.dtype, *(v.dtype for v in values), None))[-1]
+    # NumPy works in the common type, and converts each result. These cases come to the same if it is done first.
+    only_wraps = dtype in INTEGERS and x.dtype in INTEGERS and how not in ("maximum", "minimum")
+    only_rounds = dtype in INEXACT and dtype.kind == x.dtype.kind
+    if how not in build.MONOIDS or not (dtype == x.dtype or only_wraps or only_rounds):
+        raise blame.unsupported(f"{name}.at of {blame.describe(x, *values)}")
+    value = cast(values[0], x.dtype)
+    return _put(_split(x, parts), -value if name == "subtract" else value, how)
+
+
+def _cycled(values: Any, dtype: Any, shape: Any) -> Any:
+    if not np.size(values):
+        raise blame.unsupported("an assignment of no values")
+    return np.resize(cast(values, dtype), shape)
 
 
 def _by_mode(indices: Any, size: int, mode: str) -> Any:
@@ -304,7 +316,7 @@ def _by_mode(indices: Any, size: int, mode: str) -> Any:
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a, axis = (
         np.atleast_1d(unknown(a).ravel() if axis is None else unknown(a)),
-        normalize_axis_index(axis or 0, max(np.ndim(a), 1)),
+        axis_of(axis, max(np.ndim(a), 1)),
     )
     return into(out, in_memory_order(a[(slice(None),) * axis + (_by_mode(indices, a.shape[axis], mode),)], None))
 
@@ -319,7 +331,7 @@ def _along(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:
 @implements(np.take_along_axis)
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     x = unknown(arr).ravel() if axis is None else lift(arr)
-    key = _along(x, indices, axis or 0)
+    key = _along(x, indices, axis_of(axis, x.ndim))
     dims = tuple(range(x.ndim))
     return record(gather, x, dims, 0, *(in_range(i, x.shape[d], d) if i is indices else i for d, i in enumerate(key)))
 
@@ -327,15 +339,22 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 @implements(np.put_along_axis)
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     if axis is None:
-        return _put_flat(arr, indices, values)
+        raise blame.unsupported("numpy.put_along_axis with axis=None")
     return setitem(arr, _along(arr, indices, axis), values)
 
 
 @implements(np.put)
 def _put_flat(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     flat, indices = unknown(a).flatten(), _by_mode(ind, a.size, mode).ravel()
-    flat[indices] = np.resize(cast(v, a.dtype), indices.shape)
+    flat[indices] = _cycled(v, a.dtype, indices.shape)
     assign(a, flat.reshape(a.shape))
+
+
+@implements(np.putmask)
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    if values.__class__ is np.ndarray:
+        check_cast(values.dtype, a.dtype, "safe")
+    assign(a, _cycled(values, a.dtype, a.shape), cast(mask, PRED).reshape(a.shape))
 
 
 @implements(np.fill_diagonal, numbers=True)
@@ -345,12 +364,13 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     size = min(a.shape)
     steps = [positions(length, dim, a.ndim) for dim, length in enumerate(a.shape)]
     if np.ndim(val):
-        val = record(gather, np.resize(cast(val, a.dtype), size), (0,), 0, steps[0])
+        val = record(gather, _cycled(val, a.dtype, size), (0,), 0, steps[0])
     assign(a, val, math.prod((step == steps[0] for step in steps[2:]), start=steps[0] == steps[1]))
 
 
 @implements(np.choose)
 def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    check_cast(lift(a).dtype, S64, "safe")
     options = [operand(choice) for choice in choices]
     a = unknown(_by_mode(a, len(options), mode))
     if mode == "raise":
@@ -360,6 +380,8 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
 
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
+    if order not in ("C", "F") or lift(indices).dtype not in INTEGERS or np.min(shape) < 1:
+        raise blame.unsupported("this form of numpy.unravel_index")
     sizes, rest, found = list(np.atleast_1d(shape).tolist()), cast(indices, S64), []
     outside = np.any((rest < 0) | (rest >= math.prod(sizes)))
     fail_if(outside, ShapeError, f"an index is out of range for shape {tuple(sizes)}")
@@ -376,7 +398,11 @@ def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = unknown(x)
     if x.ndim != 1 or (weights is not None and np.shape(weights) != x.shape):
         raise blame.shape_error(f"bincount needs a vector and one weight for each element, not {blame.describe(x)}")
-    fail_if(np.any((x < 0) | (x >= minlength)), ShapeError, "bincount: inside jit, values must be in range(minlength)")
+    check_cast(x.dtype, S64, "safe")
+    if weights is not None:
+        check_cast(lift(weights).dtype, np.dtype(float), "safe")
+    x = cast(x, S64)
+    fail_if(np.any((x < 0) | (x >= minlength)), ShapeError, "bincount: a value is outside range(minlength)")
     counts = np.zeros_like(x, S64 if weights is None else float, shape=minlength)
     _at(np.add, counts, x, 1 if weights is None else weights)
     return counts

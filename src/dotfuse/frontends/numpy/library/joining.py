@@ -14,10 +14,12 @@ from dotfuse.frontends.numpy.array import holds_unknown, traced
 from dotfuse.frontends.numpy.library.operands import (
     as_ndarray,
     axes_of,
+    axis_of,
     cast,
     check_cast,
     checked_dtype,
     fortran_if,
+    frozen,
     implements,
     in_memory_order,
     into,
@@ -44,18 +46,21 @@ def _joined(axis: int, new_axis: bool, *parts: Node) -> Node:
 def _join(
     new_axis: bool, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Any:
+    if (out is not None and dtype is not None) or (new_axis and axis is None):
+        raise blame.unsupported("joining arrays with these options")
+    dtype = dtype if out is None else out.dtype
     parts = [lift(x) if axis is not None else unknown(x).ravel() for x in arrays]
     dtypes = {x.dtype for x in parts}
     dtype = np.result_type(*dtypes) if dtype is None else checked_dtype(dtype)
     for source in dtypes:
         check_cast(source, dtype, casting)
-    axis = normalize_axis_index(axis or 0, parts[0].ndim + new_axis)
+    axis = axis_of(axis, parts[0].ndim + new_axis)
     node = emit(_joined, axis, new_axis, *(node_as(x, dtype) for x in parts))
     orders = {x.order for x in parts}
     order = orders.pop() if len(orders) == 1 else None
     if order and new_axis:
         order = (*(dim + (dim >= axis) for dim in order[:axis]), axis, *(dim + (dim >= axis) for dim in order[axis:]))
-    return into(out, traced(node, order), casting)
+    return into(out, traced(node, order))
 
 
 implements(np.concatenate, numbers=False)(partial(_join, False))
@@ -97,7 +102,7 @@ def _block(arrays: Any) -> Any:
         return max(map(rank, part)) if type(part) is list else np.ndim(part)
 
     def assemble(part: Any, level: int, ndim: int) -> Any:
-        if (type(part) is list) != (level > 0):
+        if (type(part) is list) != (level > 0) or type(part) is tuple:
             raise blame.shape_error("the lists given to block are not all of one depth")
         if level:
             return _join(False, [assemble(piece, level - 1, ndim) for piece in part], -level)
@@ -118,13 +123,15 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 
 @implements(np.compress)
 def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
+    if np.ndim(condition) != 1:
+        raise blame.shape_error("the condition of compress must be a vector")
     return np.take(a, np.flatnonzero(condition), axis, out)
 
 
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     arr = unknown(arr).ravel() if axis is None else unknown(arr)
-    axis = normalize_axis_index(axis or 0, arr.ndim)
+    axis = axis_of(axis, arr.ndim)
     values = cast(values, arr.dtype)
     values = values.reshape((1,) * (arr.ndim - values.ndim) + values.shape)
     values = np.moveaxis(values, 0, axis) if isinstance(obj, int | np.integer) else values
@@ -162,7 +169,8 @@ def _pad_axis(x: Any, axis: int, low: int, high: int, mode: str, fills: Any) -> 
 
 
 @implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0, **options: Any) -> Any:
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
+    constant_values = options.pop("constant_values", 0) if mode == "constant" else 0
     if options or mode not in ("constant", "empty", "edge", "wrap", "reflect", "symmetric", *_STATISTICS):
         raise blame.unsupported(f"numpy.pad with {' and '.join(options) or mode}")
     x = as_ndarray(unknown(array).copy())
@@ -170,7 +178,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: An
         by_axis = {normalize_axis_index(axis, x.ndim): width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(x.ndim)]
     widths = np.broadcast_to(np.asarray(pad_width), (x.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
+    if widths.dtype.kind != "i" or (widths < 0).any():
         raise blame.argument_error(f"pad widths must be integers that are not negative, not {pad_width}")
     fills = np.broadcast_to(lift(constant_values) if holds_unknown([constant_values]) else constant_values, (x.ndim, 2))
     for axis, (low, high) in enumerate(widths.tolist()):
@@ -213,7 +221,7 @@ def _tile(A: Any, reps: Any) -> Any:
 @implements(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     x = a.ravel() if axis is None or not a.ndim else a
-    axis = normalize_axis_index(axis or 0, x.ndim)
+    axis = axis_of(axis, x.ndim)
     if np.ndim(repeats):
         return np.take(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
     before, size, after, count = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :], operator.index(repeats)
@@ -225,13 +233,15 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 @implements(np.resize)
 def _resize(a: Any, new_shape: Any) -> Any:
     size = math.prod(np.atleast_1d(new_shape).tolist())
-    if not a.size:
+    if not a.size or np.min(new_shape, initial=0) < 0:
         return np.zeros_like(a, shape=new_shape)
     return _tile(a.ravel(), -(-size // a.size))[:size].reshape(new_shape)
 
 
 @implements(np.meshgrid)
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Any, ...]:
+    if not copy:
+        raise blame.unsupported("numpy.meshgrid with copy=False")
     dims = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     grids = [
         unknown(x).reshape([-1 if d == dim else 1 for d in range(len(xi))]) for x, dim in zip(xi, dims, strict=True)
@@ -271,13 +281,13 @@ implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: _trace(x, offset,
 
 
 @implements(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = np._NoValue, append: Any = np._NoValue) -> Any:
     if n < 0:
         raise blame.argument_error(f"the order of diff cannot be {n}")
     x = unknown(a)
     axis = normalize_axis_index(axis, x.ndim)
     edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    parts = [unknown(part) for part in (prepend, x, append) if part is not None]
+    parts = [unknown(part) for part in (prepend, x, append) if part is not np._NoValue]
     if n and len(parts) > 1:
         x = _join(False, [part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
@@ -293,7 +303,7 @@ def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> A
         raise blame.unsupported("numpy.gradient with coordinates or edge_order=2")
     dtype = f.dtype if np.issubdtype(f.dtype, np.inexact) else np.dtype(float)
     x = f if f.dtype in INEXACT else cast(f, dtype)
-    axes, found = axes_of(axis, x.ndim), []
+    axes, found = axes_of(frozen(axis), x.ndim), []
     for dim, step in zip(axes, spacing if len(spacing) > 1 else (spacing or (1.0,)) * len(axes), strict=True):
         rows = np.moveaxis(x, dim, 0)
         if len(rows) < 2:
@@ -306,15 +316,9 @@ def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> A
 
 @implements(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y = np.moveaxis(unknown(y), axis, -1)
+    if np.ndim(dx) or (x is not None and np.ndim(x) not in (1, np.ndim(y))):
+        raise blame.unsupported("numpy.trapezoid with spacings of this shape")
+    y = np.moveaxis(unknown(y), operator.index(axis), -1)
     if x is not None:
         dx = np.diff(unknown(x) if np.ndim(x) == 1 else np.moveaxis(unknown(x), axis, -1))
     return np.sum(dx * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
-
-
-@implements(np.apply_along_axis)
-def _apply_along_axis(func1d: Any, axis: int, arr: Any, *arguments: Any, **options: Any) -> Any:
-    rows, axis = np.moveaxis(arr, axis, -1), normalize_axis_index(axis, arr.ndim)
-    found = _join(True, [func1d(rows[place], *arguments, **options) for place in np.ndindex(rows.shape[:-1])])
-    found = found.reshape(rows.shape[:-1] + found.shape[1:])
-    return np.moveaxis(found, range(rows.ndim - 1, found.ndim), range(axis, axis + found.ndim - rows.ndim + 1))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Partial, Traced, dispatch
 from dotfuse.frontends.numpy.library.masks import Selection
 from dotfuse.frontends.numpy.library.shapes import real_view
@@ -73,13 +74,21 @@ def _copy(self: Any, order: str = "C") -> Any:
     return self.astype(self.dtype, order)
 
 
-def _assigning(function: Callable[..., Any]) -> Callable[..., None]:
-    """A method that changes the array, from a function that gives its new value."""
+def _ordering(function: Callable[..., Any], place: int) -> Callable[..., None]:
+    """A method that reorders the array, from a function that gives its new value. `place` is that of the axis."""
 
     def method(self: Any, *arguments: Any, **options: Any) -> None:
+        if options.get("axis", arguments[place] if len(arguments) > place else -1) is None:
+            raise blame.dtype_error("an array cannot be flattened in place")
         self[...] = function(self, *arguments, **options)
 
     return method
+
+
+def _fill(self: Any, value: Any, /) -> None:
+    if np.ndim(value):
+        raise blame.unsupported("fill with an array")
+    self[...] = value
 
 
 class _Flat(Partial):
@@ -123,9 +132,9 @@ _MEMBERS: dict[str, Any] = {
     "__contains__": lambda self, value: bool(np.any(self == value)),
     "__round__": lambda self, digits=None: round(float(self)) if digits is None else np.round(self, digits),
     "__array_namespace__": lambda self, api_version=None: np,
-    "fill": _assigning(lambda self, value: value),
-    "sort": _assigning(np.sort),
-    "partition": _assigning(np.partition),
+    "fill": _fill,
+    "sort": _ordering(np.sort, 0),
+    "partition": _ordering(np.partition, 1),
     "T": property(_method(np.transpose)),
     "mT": property(_method(np.matrix_transpose)),
     "real": property(np.real),

@@ -19,11 +19,13 @@ from dotfuse.frontends.numpy.library.operands import (
     implements,
     into,
     kind_of,
+    mask_of,
     operand,
     pointwise,
     result_dtype,
     unknown,
     wide,
+    writable,
 )
 from dotfuse.frontends.numpy.library.reductions import squared_magnitude
 from dotfuse.frontends.numpy.scalars import Number
@@ -51,20 +53,24 @@ def _where(condition: Any, x: Any = _UNSET, y: Any = _UNSET) -> Any:
 
 @implements(np.select, numbers=True)
 def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    if not len(condlist):
+        raise blame.argument_error("select needs a condition")
     choices = [operand(choice) for choice in (*choicelist, default)]
     dtype = result_dtype(np.result_type, *map(kind_of, choices))
     found = cast(choices.pop(), dtype)
     for condition, choice in zip(reversed(list(condlist)), reversed(choices), strict=True):
-        found = _where(condition, cast(choice, dtype), found)
+        found = _where(mask_of(condition), cast(choice, dtype), found)
     return found
 
 
 @implements(np.clip, numbers=True)
-def _clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **options: Any
-) -> Any:
+def _clip(a: Any, a_min: Any = _UNSET, a_max: Any = _UNSET, out: Any = None, **options: Any) -> Any:
+    if a_min is _UNSET and a_max is _UNSET:
+        a_min, a_max = options.pop("min", None), options.pop("max", None)
+    if options or a_min is _UNSET or a_max is _UNSET:
+        raise blame.unsupported("numpy.clip with these options")
     x = unknown(a)
-    bounds: dict[Any, Any] = {np.maximum: min if a_min is None else a_min, np.minimum: max if a_max is None else a_max}
+    bounds: dict[Any, Any] = {np.maximum: a_min, np.minimum: a_max}
     if x.dtype in INTEGERS:  # a Python integer beyond the type's range is no bound at all
         limits = np.iinfo(x.dtype)
         for ufunc, limit in ((np.maximum, limits.min), (np.minimum, limits.max)):
@@ -80,25 +86,22 @@ def _clip(
         x = cast(x, result_dtype(np.clip, x.dtype, *map(kind_of, steps.values())))
     for ufunc, bound in steps.items():
         x = ufunc(x, bound)
-    return np.positive(x, out=out, **options) if x.dtype != PRED else into(out, x.copy())
+    return np.positive(x, out=out) if x.dtype != PRED or not steps else into(out, x.copy())
 
 
 @implements(np.copyto, numbers=True)
 def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    src = operand(src)
+    src, dst = operand(src), writable(dst)
     check_cast(
         src.dtype if type(src) is Traced else result_dtype(np.result_type, dst.dtype, kind_of(src)), dst.dtype, casting
     )
     assign(dst, src, where)
 
 
-@implements(np.putmask)
-def _putmask(a: Any, mask: Any, values: Any) -> None:
-    assign(a, np.resize(cast(values, a.dtype), a.shape), cast(mask, PRED).reshape(a.shape))
-
-
 @implements(np.round, np.around)
 def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    if out is not None and not a.ndim:
+        raise blame.unsupported("rounding a scalar with out=")
     if a.dtype in COMPLEX:
         return into(out, hlo("complex", _round(a.real, decimals), _round(a.imag, decimals)))
     if decimals >= 0 and a.dtype in INTEGERS:
@@ -110,6 +113,9 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 @implements(np.nan_to_num, numbers=True)
 def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if any(map(np.ndim, (nan, posinf, neginf))) or nan is None or (not copy and not x.ndim):
+        raise blame.unsupported("this form of numpy.nan_to_num")
+
     def finite(part: Any) -> Any:
         largest = ml_dtypes.finfo(part.dtype).max
         part_nan, high, low = (
@@ -125,22 +131,18 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
         if x.dtype in INEXACT
         else x.copy()
     )
-    return found[()] if copy or x.is_scalar else into(x, found)
+    return found[()] if copy else into(x, found)
 
 
 @implements(np.isclose, numbers=True)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = operand(a), operand(b)
+    a, b, rtol, atol = map(operand, (a, b, rtol, atol))
     if type(b) is Traced:
         b = cast(b, result_dtype(np.result_type, b.dtype, float))
+    elif b.__class__ is int:  # a difference of integers may wrap
+        b = b * 1.0
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
-
-
-@implements(np.array_equal)
-def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    a, b = unknown(a1), unknown(a2)
-    return a.shape == b.shape and np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
 
 
 @implements(np.sinc)
@@ -164,9 +166,8 @@ def _polyval(p: Any, x: Any) -> Any:
     return total
 
 
-implements(np.allclose, numbers=True)(lambda *arguments, **options: np.all(_isclose(*arguments, **options)))
-implements(np.isposinf)(lambda x: np.isinf(x) & (x > 0))
-implements(np.isneginf)(lambda x: np.isinf(x) & (x < 0))
+implements(np.isposinf)(lambda x: np.isinf(x) & ~np.signbit(x))
+implements(np.isneginf)(lambda x: np.isinf(x) & np.signbit(x))
 implements(np.iscomplex)(lambda x: x.imag != 0)
 implements(np.isreal)(lambda x: x.imag == 0)
 implements(np.fix)(np.trunc)
@@ -222,6 +223,8 @@ def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: A
     parts = [unknown(part) for part in (m, y) if part is not None]
     if any(part.ndim > 2 for part in parts):
         raise blame.shape_error(f"cov needs vectors or matrices, not {blame.describe(*parts)}")
+    if not all(part.size for part in parts) or not (ddof is None or type(ddof) is int):
+        raise blame.unsupported("numpy.cov of nothing, or with this ddof=")
     dtype = np.result_type(*parts, F64) if dtype is None else dtype
     x = np.concatenate([np.atleast_2d(part if rowvar else part.T) for part in parts], dtype=dtype)
     x = x - x.mean(1, keepdims=True)

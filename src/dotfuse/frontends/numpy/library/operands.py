@@ -3,16 +3,17 @@
 import operator
 import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache, wraps
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import FUNCTIONS, Proxy, Traced, dispatch, holds_unknown, replace_proxies, traced
+from dotfuse.frontends.numpy.library.forms import check_settings, positional_names
 from dotfuse.frontends.numpy.scalars import Number, plain_number
 from dotfuse.frontends.numpy.trace import current, emit
 from dotfuse.frontends.numpy.views import Order
@@ -29,22 +30,23 @@ WEAK = (int, float, complex)
 def implements(*functions: Any, numbers: bool = False) -> Callable[[Function], Function]:
     """Trace these NumPy functions with the one decorated. Number arguments stay run-time values only with `numbers`."""
 
-    def register(implementation: Function) -> Function:
-        @wraps(implementation)
-        def with_plain_numbers(*arguments: Any, **options: Any) -> Any:
-            if current().has_numbers:
-                arguments, options = replace_proxies((arguments, options), plain_number)
-            return implementation(*arguments, **options)
+    def apply(function: Any, rule: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        if not numbers and current().has_numbers:
+            arguments, options = replace_proxies((arguments, options), plain_number)
+        names = positional_names(function, rule, len(arguments), tuple(options))
+        check_settings((*zip(names, arguments, strict=False), *options.items()))
+        return rule(*arguments, **options)
 
-        FUNCTIONS.update(dict.fromkeys(functions, implementation if numbers else with_plain_numbers))
-        return implementation
+    def register(rule: Function) -> Function:
+        FUNCTIONS.update({function: partial(apply, function, rule) for function in functions})
+        return rule
 
     return register
 
 
 def checked_dtype(dtype: Any) -> DType:
     found = np.dtype(dtype)
-    if found not in ALL:
+    if found not in ALL or isinstance(dtype, Proxy):
         raise blame.unsupported(f"the element type {found}")
     return found
 
@@ -67,6 +69,8 @@ def lift(thing: Any) -> Any:
         return traced(trace.number(thing, checked_dtype(np.asarray(thing).dtype)))
     if hasattr(kind, "as_graph"):
         return traced(trace.immutable(thing), scalar=False)
+    if kind in (list, tuple) and not thing:  # some functions give it the type of their other operand
+        raise blame.unsupported("an empty list")
     if isinstance(thing, list | tuple) and holds_unknown(thing):
         return np.stack([unknown(part) for part in thing])
     return lift(as_array(thing if isinstance(thing, np.ndarray) else np.asarray(thing)))
@@ -81,6 +85,15 @@ def unknown(thing: Any) -> Any:
 def operand(thing: Any) -> Any:
     """As `lift`, but a Python number stays one, since it takes on the type of the arrays that it meets."""
     return thing if type(thing) in WEAK or type(thing) is Number else lift(thing)
+
+
+def destined(thing: Any, dtype: DType) -> Any:
+    """An `operand` that is to become `dtype`. The Python integers in a list must each fit."""
+    if type(thing) not in (list, tuple) or dtype not in INTEGERS:
+        return operand(thing)
+    if holds_unknown(thing):
+        return np.stack([cast(part, dtype) for part in thing])
+    return lift(np.array(replace_proxies(thing, lambda x: x.plain() if isinstance(x, Proxy) else x), dtype))
 
 
 def kind_of(x: Any) -> Any:
@@ -132,7 +145,7 @@ def node_as(x: Any, dtype: DType) -> Node:
 
 def cast(thing: Any, dtype: DType) -> Any:
     """An operand as a recorded array of `dtype`. It must only be read."""
-    x = operand(thing)
+    x = destined(thing, dtype)
     if type(x) is not Traced:
         return traced(node_as(x, dtype))
     return unknown(x) if x.dtype == dtype else traced(node_as(x, dtype), x.order, scalar=x.is_scalar)
@@ -210,7 +223,21 @@ def as_ndarray(x: Traced) -> Traced:
 
 
 def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    if type(axis) is list:
+        raise blame.unsupported("a list of axes")
     return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    """None is the one axis of an array that has been flattened."""
+    return normalize_axis_index(0 if axis is None else axis, rank)
+
+
+def mask_of(where: Any) -> Any:
+    mask = unknown(where)
+    if mask.dtype != PRED:
+        raise blame.dtype_error(f"a mask must be of booleans, not {blame.describe(mask)}")
+    return mask
 
 
 def writable(target: Any) -> Traced:
@@ -232,13 +259,13 @@ def _fit(value: Node, shape: Shape) -> Node:
 
 def fitted(value: Any, dtype: DType, shape: Shape) -> Node:
     """A value as it is assigned to an array of this type and shape."""
-    return emit(_fit, node_as(operand(value), dtype), shape)
+    return emit(_fit, node_as(destined(value, dtype), dtype), shape)
 
 
 def assign(target: Any, value: Any, where: Any = True) -> None:
     x = writable(target)
     if where is not True:
-        value = dispatch(np.where, (unknown(where), cast(value, x.dtype), x), {})
+        value = dispatch(np.where, (mask_of(where), cast(value, x.dtype), x), {})
     x.store(fitted(value, x.dtype, x.shape))
 
 
@@ -247,12 +274,14 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
         raise blame.dtype_error(f"cannot cast {source} to {target} under the rule {casting!r}")
 
 
-def into(out: Any, result: Any, casting: str = "unsafe") -> Any:
-    """The result of a function that takes `out=`."""
+def into(out: Any, result: Any, casting: str | None = None) -> Any:
+    """The result of a function that takes `out=`. With no `casting`, the type of `out` would change NumPy's method."""
     if out is None:
         return result
     if writable(out).shape != result.shape:
         raise blame.shape_error(f"the result is {blame.describe(result)}, but out is {blame.describe(out)}")
+    if casting is None and result.dtype != out.dtype:
+        raise blame.unsupported(f"an out= of {out.dtype} for a result of {result.dtype}")
     check_cast(result.dtype, out.dtype, casting)
     assign(out, result)
     return out

@@ -12,7 +12,10 @@ from dotfuse.frontends.numpy.array import holds_unknown
 from dotfuse.frontends.numpy.library.indexing import gather
 from dotfuse.frontends.numpy.library.operands import (
     axes_of,
+    axis_of,
     cast,
+    fail_if,
+    frozen,
     implements,
     in_memory_order,
     into,
@@ -25,49 +28,77 @@ from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, F64, FLOATS, INEXACT, S64
 
 
-def _precedes(a: Node, b: Node, *payloads: Node) -> list[Node]:
-    less = ops.compare(a, b, direction="LT")
+def _precedes(direction: str, a: Node, b: Node, *payloads: Node) -> list[Node]:
+    less = ops.compare(a, b, direction=direction)
     if a.dtype not in FLOATS:
         return [less]
     only_b_is_nan = ops.elementwise("and", ops.compare(a, a, direction="EQ"), ops.compare(b, b, direction="NE"))
     return [ops.elementwise("or", less, only_b_is_nan)]
 
 
-def _sorted_by(axis: int, *arrays: Node) -> Node:
+def _sorted_by(axis: int, descending: bool, *arrays: Node) -> Node:
     """The last array, in the order that sorts the first."""
-    comparator = build.scalar_graph([x.dtype for x in arrays for _ in range(2)], _precedes, "precedes")
+    precedes = partial(_precedes, "GT" if descending else "LT")
+    comparator = build.scalar_graph([x.dtype for x in arrays for _ in range(2)], precedes, "precedes")
     return ops.results(ops.sort(*arrays, dim=axis, comparator=comparator))[-1]
 
 
+def _real_keys(key: Any, descending: bool) -> list[Any]:
+    """After the other complex numbers come those whose imaginary part is NaN, and then those whose real part is."""
+    if key.dtype not in COMPLEX:
+        return [key]
+    rank = np.isnan(key.real) * 2 + np.isnan(key.imag)
+    return [key.imag, key.real, -rank if descending else rank]
+
+
 @implements(np.lexsort)
-def _lexsort(keys: Any, axis: int = -1) -> Any:
+def _lexsort(keys: Any, axis: int = -1, descending: bool = False) -> Any:
     keys = list(map(unknown, keys))
     axis, shape = normalize_axis_index(axis, keys[0].ndim), keys[0].shape
+    if any(key.shape != shape for key in keys):
+        raise blame.shape_error(f"the keys {blame.describe(*keys)} differ in shape")
     order = np.broadcast_to(positions(shape[axis], axis, len(shape)), shape)
-    parts = [part for key in keys for part in ((key.imag, key.real) if key.dtype in COMPLEX else (key,))]
-    for number, key in enumerate(parts):
-        order = record(_sorted_by, axis, np.take_along_axis(key, order, axis) if number else key, order)
+    for number, key in enumerate(part for whole in keys for part in _real_keys(whole, descending)):
+        order = record(_sorted_by, axis, descending, np.take_along_axis(key, order, axis) if number else key, order)
     return order
 
 
+def _check_method(kind: Any, order: Any, *flags: Any) -> None:
+    """Every kind of sort is given the stable one."""
+    is_known = kind in ("quicksort", "mergesort", "heapsort", "stable") and all(flag is None for flag in flags)
+    if order is not None or not (kind is None or is_known):
+        raise blame.unsupported("a sort with this kind= or order=")
+
+
 @implements(np.argsort)
-def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Any:
-    return _lexsort([a.ravel() if axis is None or not a.ndim else a], axis or 0)
+def _argsort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> Any:
+    _check_method(kind, order, stable, descending)
+    return _lexsort([a.ravel() if axis is None or not a.ndim else a], axis_of(axis, a.ndim or 1), bool(descending))
 
 
 @implements(np.sort)
-def _sort(a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Any:
+def _sort(
+    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None, descending: Any = None
+) -> Any:
+    _check_method(kind, order, stable, descending)
     x, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-    found = np.take_along_axis(x, _argsort(x, axis), axis) if x.dtype in COMPLEX else record(_sorted_by, axis, x)
-    return in_memory_order(found, x.order)
+    if x.dtype in COMPLEX:
+        return in_memory_order(np.take_along_axis(x, _argsort(x, axis, descending=descending), axis), x.order)
+    return in_memory_order(record(_sorted_by, axis, bool(descending), x), x.order)
 
 
-def _partition(sorter: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = None, order: None = None) -> Any:
+def _partition(
+    sorter: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None, descending: Any = None
+) -> Any:
     """A sorted array is partitioned at every position."""
+    if kind != "introselect" or np.ndim(kth) > 1 or not np.size(kth):
+        raise blame.unsupported("a partition with this kind= or kth=")
     size = np.size(a, axis)
     if not all(-size <= k < size for k in np.ravel(kth).tolist()):
         raise blame.shape_error(f"kth={kth} is out of range for size {size}")
-    return sorter(a, axis)
+    return sorter(a, axis, order=order, descending=descending)
 
 
 implements(np.partition)(partial(_partition, _sort))
@@ -86,6 +117,8 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
             f"searchsorted needs a vector and 'left' or 'right', not {blame.describe(a)} and {side!r}"
         )
     dtype = np.result_type(a.dtype, v.dtype)
+    if dtype in COMPLEX or (sorter is not None and (np.shape(sorter) != a.shape or unknown(sorter).dtype != S64)):
+        raise blame.unsupported("a search of complex numbers, or with this sorter=")
     table, v = cast(a if sorter is None else a[sorter], dtype), cast(v, dtype)
     count = np.zeros_like(v, S64)[()]
     for bit in reversed(range(a.size.bit_length())):  # a binary search with no branches
@@ -101,42 +134,53 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins, side = unknown(bins), "left" if right else "right"
     rising = _searchsorted(bins, x, side)
-    return (
-        np.where(bins[0] <= bins[-1], rising, bins.size - _searchsorted(bins[::-1], x, side))[()]
-        if bins.size
-        else rising
-    )
+    if not bins.size:
+        return rising
+    is_rising, is_falling = np.all(bins[:-1] <= bins[1:]), np.all(bins[:-1] >= bins[1:])
+    fail_if(~(is_rising | is_falling), blame.ShapeError, "the bins must rise or fall")
+    return np.where(is_rising, rising, bins.size - _searchsorted(bins[::-1], x, side))[()]
 
 
 @implements(np.isin)
 def _isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Any:
+    if kind not in (None, "sort"):
+        raise blame.unsupported(f"numpy.isin with kind={kind!r}")
     x, table = unknown(element), unknown(test_elements).ravel()
     if table.size <= 64:
         found = np.any(x[..., None] == table, -1)
     else:
         table = _sort(table)
         found = _at(table, _searchsorted(table, x)) == x
-    return (found != invert)[...]
+    return (found != bool(invert))[...]
 
 
 @implements(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = cast(x, F64), cast(xp, F64), unknown(fp)
+    x, xp, fp = unknown(x), unknown(xp), unknown(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise blame.shape_error(f"interp needs two vectors of one length, not {blame.describe(xp, fp)}")
-    fp = cast(fp, np.result_type(fp.dtype, F64))
+    left, right = (unknown(fp[end] if value is None else value) for value, end in ((left, 0), (right, -1)))
+    if xp.size == 1 or left.ndim or right.ndim or any(part.dtype in COMPLEX for part in (x, xp, fp, left, right)):
+        raise blame.unsupported("numpy.interp of one point, or of complex numbers")
+    x, xp, fp = cast(x, F64), cast(xp, F64), cast(fp, F64)
+    fail_if(~np.all(xp[:-1] <= xp[1:]), blame.ShapeError, "the points of interp must rise")
     low = _searchsorted(xp, x, "right") - 1
     x0, x1, y0, y1 = (_at(table, index) for table in (xp, fp) for index in (low, low + 1))
-    inside = np.where(x == x0, y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
-    inside = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
-    return np.where(x < xp[0], fp[0] if left is None else left, inside)[()]
+    slope = (y1 - y0) / (x1 - x0)
+    # Beside an infinity, the line can be followed from only one of its ends.
+    forward, backward = slope * (x - x0) + y0, slope * (x - x1) + y1
+    is_level = np.isnan(backward) & (y0 == y1) & (x == x)
+    inside = np.where(x == x0, y0, np.where(np.isnan(forward), np.where(is_level, y0, backward), forward))
+    return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))[()]
 
 
 def _sorted_last(a: Any, axis: Any) -> tuple[Any, list[int]]:
     """The reduced axes as one sorted last axis, and the result's shape with `keepdims`."""
-    axes = axes_of(axis, a.ndim)
+    axes = axes_of(frozen(axis), a.ndim)
+    if not a.size or a.dtype in COMPLEX:
+        raise blame.unsupported(f"a quantile of {blame.describe(a)}")
     x = np.moveaxis(a, axes, range(-len(axes), 0))
     x = x.reshape(*x.shape[: a.ndim - len(axes)], math.prod(a.shape[dim] for dim in axes))
     return _sort(x), [1 if dim in axes else size for dim, size in enumerate(a.shape)]
@@ -160,8 +204,6 @@ def _median(
     skip_nan: bool, a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Any:
     x, kept = _sorted_last(a, axis)
-    if not x.shape[-1]:
-        return np.mean(a, axis, out=out, keepdims=keepdims)
     count = _usable(x, skip_nan)
     middle = [(count - 1) // 2] if isinstance(count, int) and count % 2 else [(count - 1) // 2, count // 2]
     found = _spoiled(x, np.mean(np.stack([_pick(x, index) for index in middle]), 0), skip_nan)

@@ -1,5 +1,6 @@
 """Sums of products. Each is a contraction of labelled dims."""
 
+import operator
 import string
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -98,12 +99,18 @@ def _vecdot_loop(a: Any, b: Any, loop: Sequence[DType]) -> Any:
     return _matmul_loop(a.conj()[..., None, :], b[..., None], loop)[..., 0, 0][()]
 
 
-FUNCTIONS.update(
-    {np.matmul: _matmul_loop, np.vecdot: _vecdot_loop, np.linalg.matmul: np.matmul, np.linalg.vecdot: np.vecdot}
-)
+def _matrices(a: Any) -> Any:
+    if a.ndim < 2:
+        raise blame.shape_error(f"{blame.describe(a)} is not a matrix")
+    return a
+
+
+FUNCTIONS.update({np.matmul: _matmul_loop, np.vecdot: _vecdot_loop})
+implements(np.linalg.matmul)(np.matmul)
+implements(np.linalg.vecdot)(np.vecdot)
 if hasattr(np, "matvec"):
-    FUNCTIONS[np.matvec] = lambda a, v, loop: _matmul_loop(a, v[..., None], loop)[..., 0]
-    FUNCTIONS[np.vecmat] = lambda v, a, loop: _matmul_loop(v.conj()[..., None, :], a, loop)[..., 0, :]
+    FUNCTIONS[np.matvec] = lambda a, v, loop: _matmul_loop(_matrices(a), v[..., :, None], loop)[..., 0]
+    FUNCTIONS[np.vecmat] = lambda v, a, loop: _matmul_loop(v.conj()[..., None, :], _matrices(a), loop)[..., 0, :]
 
 
 def _tensordot(a: Node, b: Node, a_axes: tuple[int, ...], b_axes: tuple[int, ...], dtype: DType) -> Node:
@@ -128,7 +135,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = unknown(a), lift(b)
     found = tensordot(a, b, (-1, -min(b.ndim, 2))) if a.ndim and b.ndim else a * b
-    return into(out, found if found.shape else found[()], "no")
+    if out is not None and not (found.shape and out.flags.c_contiguous):
+        raise blame.unsupported("numpy.dot with this out=")
+    return into(out, found if found.shape else found[()])
 
 
 @implements(np.inner)
@@ -142,9 +151,16 @@ def _vdot(a: Any, b: Any) -> Any:
     return _dot(unknown(a).ravel().conj(), unknown(b).ravel())
 
 
-@implements(np.outer, np.linalg.outer)
+@implements(np.outer)
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(unknown(a).reshape(-1, 1), unknown(b).reshape(1, -1), out=out)
+
+
+@implements(np.linalg.outer)
+def _outer_of_vectors(a: Any, b: Any) -> Any:
+    if (np.ndim(a), np.ndim(b)) != (1, 1):
+        raise _mismatch(a, b, "both must be vectors")
+    return _outer(a, b)
 
 
 @implements(np.kron)
@@ -161,12 +177,10 @@ def _kron(a: Any, b: Any) -> Any:
 @implements(np.cross, np.linalg.cross)
 def _cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if axis is not None:
-        axisa = axisb = axisc = axis
+        axisa = axisb = axisc = operator.index(axis)
     a, b = np.moveaxis(unknown(a), axisa, 0), np.moveaxis(unknown(b), axisb, 0)
-    if (len(a), len(b)) == (2, 2):
-        return a[0] * b[1] - a[1] * b[0]
     if (len(a), len(b)) != (3, 3):
-        raise blame.shape_error(f"cross needs vectors of 3 elements, not of {len(a)} and {len(b)}")
+        raise blame.unsupported(f"a cross product of vectors of {len(a)} and {len(b)} elements")
     return np.stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
@@ -265,6 +279,8 @@ def _einsum_view(array: np.ndarray, subscripts: str) -> np.ndarray:
 def einsum(
     *arguments: Any, out: Any = None, dtype: Any = None, casting: str = "safe", order: Any = "K", optimize: Any = False
 ) -> Any:
+    if order != "K":
+        raise blame.unsupported("numpy.einsum with order=")
     if isinstance(arguments[0], str):
         subscripts, operands = arguments[0], arguments[1:]
     else:
@@ -287,6 +303,8 @@ def einsum(
 @implements(np.linalg.multi_dot)
 def _multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     arrays = list(map(unknown, arrays))
+    if len(arrays) < 2:
+        raise blame.argument_error("multi_dot needs two arrays or more")
     labels = [[n, n + 1] for n in range(len(arrays))]
     wanted = [label for label, x in ((0, arrays[0]), (len(arrays), arrays[-1])) if x.ndim > 1]
     labels[0], labels[-1] = labels[0][-arrays[0].ndim :], labels[-1][: arrays[-1].ndim]
@@ -300,7 +318,7 @@ def _multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
 def _matrix_power(a: Any, n: int) -> Any:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise blame.shape_error(f"matrix_power needs square matrices, not {blame.describe(a)}")
-    if n == 0:
+    if operator.index(n) == 0:
         return np.full_like(a, np.eye(a.shape[-1]))
     result = a = np.linalg.inv(a) if n < 0 else a
     for bit in bin(abs(n))[3:]:

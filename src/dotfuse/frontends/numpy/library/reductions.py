@@ -13,6 +13,7 @@ from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import Traced, traced
 from dotfuse.frontends.numpy.library.operands import (
     axes_of,
+    axis_of,
     cast,
     common_shape,
     fail_if,
@@ -20,6 +21,7 @@ from dotfuse.frontends.numpy.library.operands import (
     in_memory_order,
     into,
     lift,
+    mask_of,
     positions,
     record,
     result_dtype,
@@ -34,6 +36,7 @@ from dotfuse.ir.types import COMPLEX, F64, INEXACT, PRED, S32, S64, DType, real_
 MONOIDS = {name: name for name in ("add", "multiply", "maximum", "minimum")} | {
     f"{family}_{name}": name for family in ("logical", "bitwise") for name in ("and", "or", "xor")
 }
+_REORDERABLE = {*MONOIDS, "fmax", "fmin", "logaddexp", "logaddexp2", "hypot", "gcd"}
 MAX_UNROLLED = 1024
 _UNSET: Any = np._NoValue
 
@@ -57,8 +60,8 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 
 def _mask(where: Any, x: Any) -> Any:
-    mask = unknown(where)
-    if mask.dtype != PRED or common_shape(mask, x) != x.shape:
+    mask = mask_of(where)
+    if common_shape(mask, x) != x.shape:
         raise blame.shape_error(f"where= must be a mask for {blame.describe(x)}, not {blame.describe(mask)}")
     return mask
 
@@ -86,6 +89,8 @@ def _reduce_otherwise(ufunc: np.ufunc, x: Any, axes: tuple[int, ...]) -> Any:
         peak = np.max(x, axes, keepdims=True, initial=-np.inf)
         peak = np.where(np.isfinite(peak), peak, 0)
         return np.log(np.sum(np.exp(x - peak), axes, keepdims=True)) + peak
+    if ufunc.identity is not None:  # NumPy starts from it, which makes `hypot` and `gcd` of one element positive
+        x = ufunc(x, cast(ufunc.identity, x.dtype))
     for axis in axes:
         x = np.expand_dims(_steps(ufunc, np.moveaxis(x, axis, 0))[-1], axis)
     return x
@@ -108,7 +113,14 @@ def reduce(
     if dtype is None and out is not None and name in ("add", "multiply"):
         dtype = np.result_type(x.dtype, out.dtype)
     dtype = result_dtype(ufunc.reduce, x.dtype, dtype=dtype)
-    has_initial = initial is not _UNSET and initial is not None
+    if (
+        initial is None
+        or (x.is_scalar and out is not None)
+        or np.ndim(initial)
+        or (len(axes) > 1 and name not in _REORDERABLE)
+    ):
+        raise blame.unsupported(f"this form of {name}.reduce")
+    has_initial = initial is not _UNSET
     if ufunc.identity is None and not has_initial and (where is not True or any(not x.shape[dim] for dim in axes)):
         what = "a masked" if where is not True else "an empty"
         raise blame.shape_error(f"{name} has no value for {what} axis of {blame.describe(x)}", "Give it initial=.")
@@ -158,13 +170,16 @@ def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *more: 
 
 
 def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    return accumulate(ufunc, a.ravel() if axis is None or not a.ndim else a, axis or 0, dtype, out)
+    x = a.ravel() if axis is None or not a.ndim else a
+    return accumulate(ufunc, x, axis_of(axis, x.ndim), dtype, out)
 
 
 def _cumulative(ufunc: np.ufunc, x: Any, *, include_initial: bool = False, out: Any = None, **options: Any) -> Any:
+    if x.ndim > 1 and options.get("axis") is None:
+        raise blame.argument_error(f"a running total of {blame.describe(x)} needs an axis")
     found = _running(ufunc, x, **options)
     if include_initial:
-        axis = normalize_axis_index(options.get("axis") or 0, found.ndim)
+        axis = axis_of(options.get("axis"), found.ndim)
         found = np.pad(found, [(int(dim == axis), 0) for dim in range(found.ndim)], constant_values=ufunc.identity)
     return into(out, found)
 
@@ -184,12 +199,18 @@ def _divided(total: Any, count: Any, dtype: DType) -> Any:
     return cast(total / count, dtype)
 
 
+def _inexact_dtype(function: Callable[..., Any], a: Any, dtype: Any) -> DType:
+    if dtype is not None and (np.dtype(dtype) not in INEXACT or (np.dtype(dtype) in COMPLEX) != (a.dtype in COMPLEX)):
+        raise blame.unsupported(f"averaging {blame.describe(a)} as {np.dtype(dtype)}")
+    return result_dtype(function, a.dtype, dtype=dtype)
+
+
 @implements(np.mean)
 def _mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
 ) -> Any:
     a = unknown(a)
-    axes, dtype = axes_of(axis, a.ndim), result_dtype(np.mean, a.dtype, dtype=dtype)
+    axes, dtype = axes_of(axis, a.ndim), _inexact_dtype(np.mean, a, dtype)
     total = reduce(np.add, a, axes, wide(dtype), keepdims=keepdims, where=where)
     return into(out, _divided(total, _count(a, axes, keepdims, where), dtype))
 
@@ -209,16 +230,18 @@ def _spread(
     *,
     where: Any = True,
     mean: Any = None,
-    correction: Any = None,
+    correction: Any = _UNSET,
     undefined: Any = 0,
 ) -> Any:
     """The variance or its root. `undefined` is what a count of no degrees of freedom becomes."""
     a = unknown(a)
-    axes, result = axes_of(axis, a.ndim), result_dtype(np.var, a.dtype, dtype=dtype)
+    axes, result = axes_of(axis, a.ndim), _inexact_dtype(np.var, a, dtype)
     x = cast(a, np.result_type(wide(a.dtype), wide(result)))
     centred = x - (_mean(x, axes, keepdims=True, where=where) if mean is None else mean)
+    if (centred.dtype, centred.shape) != (x.dtype, x.shape) or (correction is not _UNSET and ddof != 0):
+        raise blame.unsupported("a variance with this mean= or correction=")
     total = reduce(np.add, squared_magnitude(centred), axes, keepdims=keepdims, where=where)
-    freedom: Any = _count(x, axes, keepdims, where) - (ddof if correction is None else correction)
+    freedom: Any = _count(x, axes, keepdims, where) - (ddof if correction is _UNSET else correction)
     freedom = max(freedom, 0) if where is True else np.where(freedom > 0, freedom, undefined)
     variance = _divided(total, freedom, wide(result))
     return into(out, cast(np.sqrt(variance) if root else variance, result))
@@ -226,18 +249,18 @@ def _spread(
 
 def _skipping_nan(function: Callable[..., Any], a: Any, *more: Any, where: Any = True, **options: Any) -> Any:
     if a.dtype in INEXACT:
-        where = (a == a) if where is True else (a == a) & where
+        where = (a == a) if where is True else (a == a) & _mask(where, a)
     return function(a, *more, where=where, **options)
 
 
 def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     """The first position that holds the extreme value, or a NaN. Two plain reductions vectorise better than a pair."""
-    x, dim = (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
+    x, dim = (a.ravel(), axis_of(axis, 1)) if axis is None or not a.ndim else (a, axis_of(axis, a.ndim))
     best = x == reduce(ufunc, x, dim, keepdims=True)
     places = positions(x.shape[dim], dim, x.ndim, S32 if x.shape[dim] < 2**31 else S64)
     candidates = np.where(best | (x != x) if x.dtype in INEXACT else best, places, x.shape[dim] - 1)
     found = cast(reduce(np.minimum, candidates, dim, keepdims=keepdims), S64)
-    return into(out, found.reshape((1,) * a.ndim) if axis is None and keepdims else found)
+    return into(out, found.reshape((1,) * a.ndim)[()] if keepdims and x is not a else found)
 
 
 def _position_past_nan(ufunc: np.ufunc, a: Any, axis: Any = None, *more: Any, **options: Any) -> Any:

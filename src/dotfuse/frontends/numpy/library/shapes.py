@@ -29,6 +29,8 @@ from dotfuse.ir import build
 def _views_after(function: Callable[..., Any], view: View, arguments: tuple[Any, ...], options: Any) -> Any:
     array, memory = view.stand_in()
     found = function(array, *arguments, **dict(options))
+    if found is array:
+        return "itself"
     if isinstance(found, np.ndarray):
         return View.of(found, memory)
     return type(found)(View.of(part, memory) for part in found)
@@ -38,19 +40,22 @@ def viewed(function: Callable[..., Any], x: Any, /, *arguments: Any, **options: 
     """Trace a function that gives a view of its first argument, or a list of views."""
     x = as_ndarray(lift(x))
     found = emit(_views_after, function, x.layout, frozen(arguments), frozen(list(options.items())))
+    if found == "itself":
+        return x
     return x.through(found) if type(found) is View else type(found)(map(x.through, found))
 
 
 def _view_function(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     if not arguments:  # the array came by keyword
         arguments = (options.pop(next(name for name, value in options.items() if type(value) is Traced)),)
-    return (
-        viewed(function, *arguments, **options) if arguments[0].shape or function not in _KEEP_SCALARS else arguments[0]
-    )
+    found = viewed(function, *arguments, **options)
+    if function is np.flip and not found.shape:
+        return found[()]
+    return _like(arguments[0], found) if function in _KEEP_SCALARS and not found.shape else found
 
 
 _function: Any
-_KEEP_SCALARS = (np.transpose, np.squeeze, np.flip)
+_KEEP_SCALARS = (np.transpose, np.squeeze, np.moveaxis)
 for _function in (
     *(np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose, np.linalg.matrix_transpose),
     *(np.squeeze, np.expand_dims, np.flip, np.flipud, np.fliplr, np.rot90, np.diagonal, np.linalg.diagonal),
@@ -74,7 +79,8 @@ if hasattr(np, "unstack"):
 def _broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = tuple(as_ndarray(lift(x)) for x in arrays)
     shape = common_shape(*arrays)
-    return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
+    layouts = [viewed(np.broadcast_to, x, shape).layout._replace(writeable=x.layout.writeable) for x in arrays]
+    return tuple(x if x.shape == shape else x.through(layout) for x, layout in zip(arrays, layouts, strict=True))
 
 
 def _like(x: Traced, result: Any) -> Traced:
@@ -161,9 +167,7 @@ def _describe(function: Callable[..., Any], *arguments: Any, **options: Any) -> 
     return function(*map(_stand_in, arguments), **{name: _stand_in(x) for name, x in options.items()})
 
 
-for _function in (
-    *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj),
-    *(np.tril_indices_from, np.triu_indices_from),
-):
+for _function in (np.shape, np.ndim, np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj):
     implements(_function, numbers=True)(partial(_describe, _function))
-implements(np.diag_indices_from)(lambda arr: np.diag_indices(len(arr), arr.ndim))
+for _function in (np.size, np.tril_indices_from, np.triu_indices_from, np.diag_indices_from):
+    implements(_function)(partial(_describe, _function))

@@ -1,5 +1,6 @@
 """Calls of ufuncs. NumPy chooses the loop, and so every type."""
 
+import operator
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,6 +12,7 @@ from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, eagerly, holds_unknown, traced
 from dotfuse.frontends.numpy.library import formulas
 from dotfuse.frontends.numpy.library.callbacks import call_back
+from dotfuse.frontends.numpy.library.forms import check_settings
 from dotfuse.frontends.numpy.library.masks import Selection, map_selections
 from dotfuse.frontends.numpy.library.operands import (
     WEAK,
@@ -23,6 +25,7 @@ from dotfuse.frontends.numpy.library.operands import (
     implements,
     kind_of,
     lift,
+    mask_of,
     operand,
     pointwise,
     unknown,
@@ -137,21 +140,23 @@ def _call_with_options(
     loop = loop_of(ufunc, tuple(map(kind_of, operands)), None if dtype is None else np.dtype(dtype), casting)
     if more and (ufunc.__name__ != "vecdot" or more.keys() != {"axis"}):
         raise blame.unsupported(f"{ufunc.__name__} with {' and '.join(more)}=")
+    if ufunc.signature and where is not True:
+        raise blame.unsupported(f"{ufunc.__name__} with where=")
     if more:
-        operands = [np.moveaxis(x, plain_number(more["axis"]), -1) for x in operands]
+        operands = [np.moveaxis(x, operator.index(more["axis"]), -1) for x in operands]
     found = _compute(ufunc, operands, loop)
     results = list(found) if ufunc.nout > 1 else [found]
     for place, target in enumerate(out if isinstance(out, tuple) else [None] * ufunc.nout):
         result = results[place]
         if target is not None:
-            if common_shape(result, writable(target)) != target.shape:
+            if (result.shape if ufunc.signature else common_shape(result, writable(target))) != target.shape:
                 raise blame.shape_error(f"the result is {blame.describe(result)}, but out is {blame.describe(target)}")
             check_cast(result.dtype, target.dtype, casting)
             assign(target, result, where)
             results[place] = target
             continue
         if where is not True:  # NumPy leaves the other elements unset
-            results[place] = result = np.where(unknown(where), result, np.zeros_like(result))[()]
+            results[place] = result = np.where(mask_of(where), result, np.zeros_like(result))[()]
         if order in ("C", "F") and result.shape:
             results[place] = np.copy(result, order)  # type: ignore[call-overload]
     return tuple(results) if ufunc.nout > 1 else results[0]
@@ -161,11 +166,11 @@ def _meets_live_number(inputs: Sequence[Any]) -> bool:
     return any(type(x) is Number and x.is_live for x in inputs) and any(getattr(x, "shape", ()) for x in inputs)
 
 
-@implements(np.ufunc, numbers=True)
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     if not (holds_unknown(inputs) or holds_unknown(options.values()) or _meets_live_number(inputs)):
         return eagerly(getattr(ufunc, method), inputs, options)
     try:
+        check_settings(options.items())
         if method != "__call__":
             return FUNCTIONS[method](ufunc, *inputs, **options)
         if Selection in map(type, inputs):
@@ -178,8 +183,13 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: di
         raise blame.translated(error, f"{ufunc.__name__} of {blame.describe(*inputs)}") from None
 
 
+FUNCTIONS[np.ufunc] = apply_ufunc
+
+
 @implements("outer")
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    if ufunc.signature:
+        raise blame.unsupported(f"{ufunc.__name__}.outer")
     a, b = unknown(a), lift(b)
     return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
@@ -187,8 +197,10 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 @implements("reduceat")
 def _reduceat(ufunc: np.ufunc, x: Any, indices: Any, axis: int = 0, **options: Any) -> Any:
     starts = np.asarray(indices).tolist()
-    x, out = np.moveaxis(x, axis, 0), options.pop("out", (None,))[0]
+    if "out" in options:
+        raise blame.unsupported("reduceat with out=")
+    x = np.moveaxis(x, operator.index(axis), 0)
     if not all(0 <= start < len(x) for start in starts):
         raise blame.index_error(f"reduceat: an index is out of range for size {len(x)}")
     runs = zip(starts, [*starts[1:], len(x)], strict=True)
-    return np.stack([ufunc.reduce(x[start : max(stop, start + 1)], **options) for start, stop in runs], axis, out)
+    return np.stack([ufunc.reduce(x[start : max(stop, start + 1)], **options) for start, stop in runs], axis)
