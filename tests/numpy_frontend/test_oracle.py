@@ -40,11 +40,13 @@ def test_a_sample_of_generated_calls():
     [
         "np.isclose(u, 255, atol=10), np.isclose(v, 3, atol=[0, 5, 0, 0])",
         "np.interp(v, [0, 1], [-np.inf, 0]), np.interp(n, [-1, 2, 4], [np.inf, np.inf, 1], 7)",
-        "np.c_[t, t], np.c_[v, v], np.c_[x, x[:, 0]], np.c_[v[0], 1], np.r_[t, t], np.r_[u, 1, (2, 3)], np.r_[v[0], 0:3]",
+        "np.c_[t, t], np.c_[v, v], np.c_[x, x[:, 0]], np.c_[v[0], 1]",
+        "np.r_[t, t], np.r_[u, 1, (2, 3)], np.r_[v[0], 0:3]",
+        "np.quantile(n[2:], 0), np.quantile(-n[2:], [0.5, 2 / 3]), np.nanquantile(n, 1)",
         "np.sort(z), np.argsort(z), np.lexsort([z])",
         "np.atleast_1d(v) is v, np.squeeze(x) is x",
         "np.size(x, 0), np.argmin(v[0], keepdims=True)",
-        "np.add.at(u, i, 300), np.subtract.at(v, i, k), np.maximum.at(k, i, 5)",
+        "np.add.at(u, i, 200), np.subtract.at(v, i, k), np.maximum.at(k, i, 5)",
         "np.hypot.reduce(x[:1]), np.bincount(u > 1, minlength=2)",
         "np.fft.irfftn(v.astype('f2')).dtype",
         "special.logsumexp(x, 1), special.logsumexp(n[2:]), special.softmax(t, (0, 2)), special.log_softmax(x, -1)",
@@ -57,7 +59,7 @@ def test_forms_that_are_compiled(expression):
 @pytest.mark.parametrize(
     "expression",
     [
-        "np.multiply.at(k, [0], 1.5), np.maximum.at(u, i, 300)",
+        "np.multiply.at(k, [0], 1.5), np.maximum.at(u, i, np.int64(300))",
         "np.bincount(k, minlength=3)",
         "np.allclose(v, v), np.array_equal(v, x)",
         "np.mean(k, dtype='u1'), np.nanmean(k, dtype=int, out=np.zeros(()))",
@@ -65,6 +67,7 @@ def test_forms_that_are_compiled(expression):
         "np.interp(v, v, v), np.interp(n, [1], [2])",
         "np.linspace(v, 5, 1, retstep=True)[0], np.inner(u[:0], [])",
         "np.put(v, i, []), np.dot(v, v, np.zeros(()))",
+        "special.logsumexp(v.astype('f4'), b=2), special.logsumexp(n, b=0), special.logsumexp(v[0], keepdims=True)",
         "np.searchsorted(np.sort(z), z)",
     ],
 )
@@ -82,6 +85,7 @@ def test_forms_that_are_left_to_numpy(expression):
         *("np.std(v, ddof=1, correction=1)", "np.putmask(u, u, [-1])", "u.__setitem__(slice(None), [1, 2, -1])"),
         *("np.digitize(v, v)", "np.compress(x > 0, x)", "np.isposinf(z)", "np.resize(v, -1)", "np.tile(v, 2.0)"),
         *("np.concatenate([v], out=v, dtype=float)", "np.stack([v], None)", "np.meshgrid(v, indexing='x')"),
+        *("np.gradient(v > 0)", "v.__setitem__(0, 1j)", "v.__setitem__(..., [[1]])", "np.add.at(v, i, x[:1])"),
         *("np.unravel_index(i, (3,), 'K')", "np.pad(v, 1, 'edge', constant_values=1)", "np.bincount(v, minlength=9)"),
     ],
 )

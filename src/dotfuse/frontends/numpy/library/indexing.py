@@ -186,7 +186,10 @@ def _scatter(x: Node, value: Node, how: str | None, dims: tuple[int, ...], place
 def _put(key: _Key, value: Any, how: str | None = None) -> None:
     dims, indices = _coordinates(key)
     rest = tuple(size for dim, size in enumerate(key.view.shape) if dim not in dims)
-    updates = fitted(value, key.view.dtype, rest[: key.place] + common_shape(*indices) + rest[key.place :])
+    shape = rest[: key.place] + common_shape(*indices) + rest[key.place :]
+    if getattr(value, "ndim", 0) > len(shape):
+        raise blame.unsupported(f"assigning {blame.describe(value)} to elements of shape {shape}")
+    updates = fitted(value, key.view.dtype, shape)
     key.view.store(emit(_scatter, key.view.node, updates, how, dims, key.place, *(i.node for i in indices)))
 
 
@@ -250,6 +253,8 @@ def _assign_masked(target: Selection, value: Any) -> None:
     # One value for each element that the mask picks: number those elements, and fetch by number.
     value = cast(value, values.dtype)
     axis = value.ndim - trailing - 1
+    if axis > dims.start:
+        raise blame.unsupported(f"assigning {blame.describe(value)} through this mask")
     count = value.shape[axis]
     if count != 1:
         cause = f"cannot assign {count} values through a mask that picks another number of elements"
@@ -263,9 +268,14 @@ def _assign_masked(target: Selection, value: Any) -> None:
 @implements(operator.setitem, numbers=True)
 def setitem(x: Any, key: Any, value: Any) -> None:
     x, parts = writable(x.array if isinstance(x, Constant) else x), _parts(key)
+    is_list = type(value) in (list, tuple)
     value = value if type(value) is Selection else destined(value, x.dtype)
     if not any(map(_is_array, parts)):
         target = viewed(_subscript, x, tuple(parts))
+        if (is_list or not target.ndim) and getattr(value, "ndim", 0) > target.ndim:
+            raise blame.unsupported(f"assigning {blame.describe(value)} to {blame.describe(target)}")
+        if type(value) is Traced and value.is_scalar and value.dtype in INEXACT and x.dtype.kind == "i":
+            fail_if(~np.isfinite(value), ShapeError, "an integer cannot be NaN or infinite")
         if not (type(value) is Traced and value.storage is target.storage and value.window == target.window):
             assign(target, value)  # otherwise it is the second half of `x[i] += y`
         return
@@ -281,7 +291,9 @@ def _at(ufunc: np.ufunc, x: Any, key: Any, value: Any = None) -> None:
     x, parts, name = writable(x), _parts(key), ufunc.__name__
     if ufunc.signature or ufunc.nout > 1:
         raise blame.unsupported(f"{name}.at")
-    values = [] if value is None else [unknown(value)]  # even a Python number keeps its own type
+    if value.__class__ is int and x.dtype in INTEGERS:  # versions of NumPy differ over one that does not fit
+        value = cast(value, x.dtype)
+    values = [] if value is None else [unknown(value)]
     if not any(_is_array(part) and not _is_mask(part) for part in parts):  # no element comes twice
         return setitem(x, key, ufunc(getitem(x, key), *values).astype(x.dtype))
     how, dtype = _COMBINERS.get(name, name), ufunc.resolve_dtypes((x.dtype, *(v.dtype for v in values), None))[-1]

@@ -299,8 +299,8 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = np._NoValue, append
 
 @implements(np.gradient)
 def _gradient(f: Any, *spacing: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    if edge_order != 1 or any(map(np.ndim, spacing)):
-        raise blame.unsupported("numpy.gradient with coordinates or edge_order=2")
+    if edge_order != 1 or any(map(np.ndim, spacing)) or f.dtype == PRED:
+        raise blame.unsupported("numpy.gradient of booleans, or with coordinates or edge_order=2")
     dtype = f.dtype if np.issubdtype(f.dtype, np.inexact) else np.dtype(float)
     x = f if f.dtype in INEXACT else cast(f, dtype)
     axes, found = axes_of(frozen(axis), x.ndim), []

@@ -15,6 +15,7 @@ from dotfuse.frontends.numpy.library.operands import (
     axes_of,
     cast,
     check_cast,
+    fail_if,
     hlo,
     implements,
     into,
@@ -243,7 +244,7 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
 
 def _shifted(x: Any, axis: Any, guarded: bool) -> tuple[Any, Any]:
     x = unknown(x)
-    if x.dtype not in (F32, F64) or not x.size:
+    if x.dtype not in (F32, F64) or not x.size or not x.ndim:
         raise blame.unsupported(f"a softmax of {blame.describe(x)}")
     largest = np.max(x, axis, keepdims=True)
     largest = np.where(np.isfinite(largest), largest, 0) if guarded else largest
@@ -265,11 +266,13 @@ def _log_softmax(x: Any, axis: Any = None) -> Any:
 @implements("logsumexp")
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Any:
     """The largest terms are counted apart, so that small ones beside them are not lost."""
-    weights = 1 if b is None else unknown(b)
+    weights = 1 if b is None else operand(b)
     shifted, largest = _shifted(
         a if b is None else np.where(weights == 0, -np.inf, a + weights * 0), axis, guarded=True
     )
     count = np.sum(np.where(shifted == 0, weights, np.zeros_like(shifted)), axis, keepdims=True)
     rest = np.sum(np.where(shifted == 0, 0, weights * np.exp(shifted)), axis, keepdims=True)
     total = largest + np.where(count > 0, np.log(count) + np.log1p(rest / count), np.log(count + rest))
+    if b is not None:  # SciPy then tries another way
+        fail_if(~np.all(np.isfinite(total)), blame.ArgumentError, "a weighted logsumexp is not finite")
     return (total if keepdims else np.squeeze(total, axis))[()]

@@ -89,6 +89,8 @@ def operand(thing: Any) -> Any:
 
 def destined(thing: Any, dtype: DType) -> Any:
     """An `operand` that is to become `dtype`. The Python integers in a list must each fit."""
+    if thing.__class__ in (complex, list, tuple) and dtype.kind not in "bc" and lift(thing).dtype in COMPLEX:
+        raise blame.dtype_error(f"a Python complex number cannot become {dtype}")
     if type(thing) not in (list, tuple) or dtype not in INTEGERS:
         return operand(thing)
     if holds_unknown(thing):

@@ -235,17 +235,18 @@ def _quantile(
         )
     dtype = function(np.ones(2, a.dtype), q, method=method).dtype
     skip_nan, whole = function.__name__.startswith("nan"), 100 if "percent" in function.__name__ else 1
+    is_exact = method == "linear" and whole == 1 and np.asarray(q).dtype.kind in "biu"  # the least or the greatest
+    interpolates = method in ("linear", "midpoint") and not is_exact
     x, kept = _sorted_last(a, axis)
     count, results = _usable(x, skip_nan), []
     for fraction in np.ravel(q).tolist():
         place = _POSITIONS[method]((count - 1) * (fraction / whole))
-        low, high = (
-            cast(_pick(x, bound(place).astype(S64)), x.dtype if x.dtype in INEXACT else dtype)
-            for bound in (np.floor, np.ceil)
-        )
-        if method in ("linear", "midpoint"):
-            weight = cast(place - np.floor(place), dtype)
-            low = np.where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
+        below = np.floor(place).astype(S64)
+        low = _pick(x, below)
+        if interpolates:
+            high, weight = _pick(x, np.minimum(below + 1, count - 1)), cast(place - np.floor(place), dtype)
+            gap = cast(high - low, dtype)
+            low = np.where(weight < 0.5, low + gap * weight, high - gap * (1 - weight))
         results.append(_spoiled(x, cast(low, dtype), skip_nan))
     return into(out, np.stack(results).reshape((*np.shape(q), *(kept if keepdims else x.shape[:-1])))[()])
 
