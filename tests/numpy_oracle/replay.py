@@ -10,6 +10,7 @@ from numpy_checks import assert_same, is_inexact, lazily, plainly
 import dotfuse
 
 _CONVERTERS = re.compile(r"full_like|fill|\.put|insert|setitem|\.at$|copyto")
+MAX_RESULT = 100_000  # some tests broadcast to billions of elements
 ULPS = 64  # of the largest number about, since sums are taken in another order
 
 
@@ -117,8 +118,10 @@ def _compare(call, ours, theirs):
 
 
 def replay(call):
-    """How the call went: "compiled", "left to NumPy", "raised" or "wrong"; and what was wrong."""
+    """How the call went: "compiled", "left to NumPy", "raised", "too large" or "wrong"; and what was wrong."""
     theirs = _outcome(call, lambda function: function)
+    if any(x.size > MAX_RESULT for x in _arrays(theirs[0])):
+        return "too large", None
     strictly = _outcome(call, partial(dotfuse.jit, strict=True))
     is_compiled = not isinstance(strictly[0], Exception)
     # A whole function runs the same code under any setting. To save time, only some of those go the other ways too.

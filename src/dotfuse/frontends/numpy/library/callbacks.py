@@ -168,6 +168,8 @@ def _fftn(name: str, a: Any, s: Any = None, axes: Any = None, norm: Any = None, 
 
 def _shift(sign: int, x: Any, axes: Any = None) -> Any:
     axes = axes_of(frozen(axes), x.ndim)
+    if not axes:
+        raise blame.unsupported("a shift over no axes")
     return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
 
 

@@ -90,10 +90,11 @@ def _sort(
 
 
 def _partition(
-    sorter: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None, descending: Any = None
+    sorter: Any, a: Any, kth: Any, axis: Any = -1, kind: Any = np._NoValue, order: Any = None, descending: Any = None
 ) -> Any:
     """A sorted array is partitioned at every position."""
-    if kind != "introselect" or np.ndim(kth) > 1 or not np.size(kth):
+    is_known = kind is np._NoValue or (kind == "introselect" and descending is None)
+    if not is_known or np.ndim(kth) > 1 or not np.size(kth):
         raise blame.unsupported("a partition with this kind= or kth=")
     size = np.size(a, axis)
     if not all(-size <= k < size for k in np.ravel(kth).tolist()):
