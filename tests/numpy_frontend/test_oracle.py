@@ -43,6 +43,7 @@ def test_a_sample_of_generated_calls():
         "np.c_[t, t], np.c_[v, v], np.c_[x, x[:, 0]], np.c_[v[0], 1]",
         "np.r_[t, t], np.r_[u, 1, (2, 3)], np.r_[v[0], 0:3]",
         "np.quantile(n[2:], 0), np.quantile(-n[2:], [0.5, 2 / 3]), np.nanquantile(n, 1)",
+        "np.sign(z * 0 + np.array([np.inf, complex(3, -np.inf), 0, complex(np.inf, np.inf), 1j]))",
         "np.sort(z), np.argsort(z), np.lexsort([z])",
         "np.atleast_1d(v) is v, np.squeeze(x) is x",
         "np.size(x, 0), np.argmin(v[0], keepdims=True)",
@@ -68,6 +69,7 @@ def test_forms_that_are_compiled(expression):
         "np.linspace(v, 5, 1, retstep=True)[0], np.inner(u[:0], [])",
         "np.put(v, i, []), np.dot(v, v, np.zeros(()))",
         "special.logsumexp(v.astype('f4'), b=2), special.logsumexp(n, b=0), special.logsumexp(v[0], keepdims=True)",
+        "np.divmod(k[0], 2, out=...), np.linalg.multi_dot([v, v], out=np.zeros(()))",
         "np.searchsorted(np.sort(z), z)",
     ],
 )
@@ -86,6 +88,7 @@ def test_forms_that_are_left_to_numpy(expression):
         *("np.digitize(v, v)", "np.compress(x > 0, x)", "np.isposinf(z)", "np.resize(v, -1)", "np.tile(v, 2.0)"),
         *("np.concatenate([v], out=v, dtype=float)", "np.stack([v], None)", "np.meshgrid(v, indexing='x')"),
         *("np.gradient(v > 0)", "v.__setitem__(0, 1j)", "v.__setitem__(..., [[1]])", "np.add.at(v, i, x[:1])"),
+        *("np.pad(v[:0], 1, 'mean')", "np.concatenate((u, -1), None)", "k.__setitem__(0, n[1])"),
         *("np.unravel_index(i, (3,), 'K')", "np.pad(v, 1, 'edge', constant_values=1)", "np.bincount(v, minlength=9)"),
     ],
 )

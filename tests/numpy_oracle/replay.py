@@ -85,7 +85,8 @@ def _converts_out_of_range(call):
     if _CONVERTERS.search(call.name) or "out" in options or "casting" in options:
         kinds |= {x.dtype.kind for x in _arrays(things)}
     is_negative, is_huge = any((x.real <= -1).any() for x in floats), any((~(abs(x) < 128)).any() for x in floats)
-    return ("u" in kinds and (is_negative or is_huge)) or ("i" in kinds and is_huge)
+    is_unsafe = options.get("casting") == "unsafe"  # the float may be the result
+    return ("u" in kinds and (is_negative or is_huge or is_unsafe)) or ("i" in kinds and is_huge)
 
 
 def _is_numbers(x):
@@ -107,7 +108,8 @@ def _compare(call, ours, theirs):
     assert not isinstance(ours[0], Exception), f"jit raises {ours[0]!r}"
     assert _relations(*ours) == _relations(*theirs), f"(is, shares): {_relations(*ours)}, not {_relations(*theirs)}"
     ulps = ULPS
-    if any(is_same for is_same, _ in _relations(*theirs)):  # a result of a narrow type is widened into `out`
+    if any(is_same for is_same, _ in _relations(*theirs)) and _arrays(theirs[0])[0].dtype.kind in "fc":
+        # A result of a narrow type may have been widened into `out`.
         steps = [np.finfo(np.result_type(x.dtype, np.float16)).eps.item() for x in _arrays(theirs[1])]
         ulps = max(ulps, 2 * max(steps) / np.finfo(np.result_type(_arrays(theirs[0])[0].dtype, np.float16)).eps.item())
     ours, theirs = _made_definite(call, *ours), _made_definite(call, *theirs)

@@ -50,6 +50,8 @@ def traced_call(function: Any, arguments: Sequence[Any], options: dict[str, Any]
             lift(x) if type(x) in (list, tuple) and holds_unknown(x) and _stacks(function, x, arguments) else x
             for x in arguments
         ]
+    if is_ufunc and options.get("out") is ...:  # NumPy would drop it before it asks the rule
+        raise blame.unsupported("out=...")
     if is_ufunc and any(isinstance(x, Proxy) for x in arguments):
         return function(*arguments, **options)
     if not is_unknown and not (function in _CONVERTERS and _has_live_float(arguments)):

@@ -151,6 +151,9 @@ def _reciprocal(x: Any) -> Any:
 
 
 def _sign(x: Any) -> Any:
+    if x.dtype.kind == "c":  # an infinite part alone gives the direction
+        parts = [np.where(np.isinf(part), np.sign(part), 0) for part in (x.real, x.imag)]
+        x = np.where(np.isinf(x.real) != np.isinf(x.imag), hlo("complex", *parts), x)
     return np.where(x == 0, 0, hlo("sign", x)) if x.dtype in INEXACT else hlo("sign", x)
 
 

@@ -299,7 +299,7 @@ def _at(ufunc: np.ufunc, x: Any, key: Any, value: Any = None) -> None:
     how, dtype = _COMBINERS.get(name, name), ufunc.resolve_dtypes((x.dtype, *(v.dtype for v in values), None))[-1]
     # NumPy works in the common type, and converts each result. These cases come to the same if it is done first.
     only_wraps = dtype in INTEGERS and x.dtype in INTEGERS and how not in ("maximum", "minimum")
-    only_rounds = dtype in INEXACT and dtype.kind == x.dtype.kind
+    only_rounds = x.dtype in INEXACT and (dtype.kind == "c") == (x.dtype.kind == "c")
     if how not in build.MONOIDS or not (dtype == x.dtype or only_wraps or only_rounds):
         raise blame.unsupported(f"{name}.at of {blame.describe(x, *values)}")
     value = cast(values[0], x.dtype)

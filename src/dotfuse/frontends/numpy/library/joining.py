@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown, traced
 from dotfuse.frontends.numpy.library.operands import (
+    WEAK,
     as_ndarray,
     axes_of,
     axis_of,
@@ -48,6 +49,8 @@ def _join(
 ) -> Any:
     if (out is not None and dtype is not None) or (new_axis and axis is None):
         raise blame.unsupported("joining arrays with these options")
+    if axis is None and any(x.__class__ in WEAK for x in arrays):
+        raise blame.unsupported("joining Python numbers")
     dtype = dtype if out is None else out.dtype
     parts = [lift(x) if axis is not None else unknown(x).ravel() for x in arrays]
     dtypes = {x.dtype for x in parts}
@@ -90,7 +93,7 @@ def _column_stack(tup: Sequence[Any]) -> Any:
 
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return _join(False, [arr, values], axis)
+    return _join(False, [lift(arr), lift(values)], axis)
 
 
 @implements(np.block)
@@ -160,6 +163,8 @@ def _pad_axis(x: Any, axis: int, low: int, high: int, mode: str, fills: Any) -> 
         if before.node is after.node:
             return record(_pad_constant, x, before, axis, low, high)
         return record(_pad_constant, record(_pad_constant, x, before, axis, low, 0), after, axis, 0, high)
+    if not size:
+        raise blame.shape_error(f"the empty axis {axis} can be padded only with a constant")
     if mode in _STATISTICS:
         edge = _STATISTICS[mode](x, axis, keepdims=True)
         edge = cast(edge if x.dtype in INEXACT or edge.dtype == x.dtype else np.rint(edge), x.dtype)

@@ -303,15 +303,15 @@ def einsum(
 @implements(np.linalg.multi_dot)
 def _multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     arrays = list(map(unknown, arrays))
-    if len(arrays) < 2:
-        raise blame.argument_error("multi_dot needs two arrays or more")
+    if len(arrays) < 2 or out is not None:
+        raise blame.unsupported("multi_dot of one array, or with out=")
     labels = [[n, n + 1] for n in range(len(arrays))]
     wanted = [label for label, x in ((0, arrays[0]), (len(arrays), arrays[-1])) if x.ndim > 1]
     labels[0], labels[-1] = labels[0][-arrays[0].ndim :], labels[-1][: arrays[-1].ndim]
     for a, b in pairwise(arrays):
         if a.shape[-1:] != b.shape[:1]:
             raise _mismatch(a, b, "their inner sizes differ")
-    return einsum(*(part for pair in zip(arrays, labels, strict=True) for part in pair), wanted, out=out)
+    return einsum(*(part for pair in zip(arrays, labels, strict=True) for part in pair), wanted)
 
 
 @implements(np.linalg.matrix_power)
