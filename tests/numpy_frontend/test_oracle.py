@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.special
 from numpy_checks import check, lazily
+from numpy_oracle.calls import Call
 from numpy_oracle.generate import generate
 from numpy_oracle.replay import replay
 
@@ -69,7 +70,7 @@ def test_forms_that_are_compiled(expression):
         "np.linspace(v, 5, 1, retstep=True)[0], np.inner(u[:0], [])",
         "np.put(v, i, []), np.dot(v, v, np.zeros(()))",
         "special.logsumexp(v.astype('f4'), b=2), special.logsumexp(n, b=0), special.logsumexp(v[0], keepdims=True)",
-        "np.divmod(k[0], 2, out=...), np.linalg.multi_dot([v, v], out=np.zeros(()))",
+        "np.concatenate((u, 1), None), np.divmod(k[0], 2, out=...), np.linalg.multi_dot([v, v], out=np.zeros(()))",
         "np.searchsorted(np.sort(z), z)",
     ],
 )
@@ -88,7 +89,7 @@ def test_forms_that_are_left_to_numpy(expression):
         *("np.digitize(v, v)", "np.compress(x > 0, x)", "np.isposinf(z)", "np.resize(v, -1)", "np.tile(v, 2.0)"),
         *("np.concatenate([v], out=v, dtype=float)", "np.stack([v], None)", "np.meshgrid(v, indexing='x')"),
         *("np.gradient(v > 0)", "v.__setitem__(0, 1j)", "v.__setitem__(..., [[1]])", "np.add.at(v, i, x[:1])"),
-        *("np.pad(v[:0], 1, 'mean')", "np.concatenate((u, -1), None)", "k.__setitem__(0, n[1])"),
+        *("np.pad(v[:0], 1, 'mean')", "i.choose(v, v, v[:3])", "k.__setitem__(0, n[1])"),
         *("np.unravel_index(i, (3,), 'K')", "np.pad(v, 1, 'edge', constant_values=1)", "np.bincount(v, minlength=9)"),
     ],
 )
@@ -99,6 +100,21 @@ def test_what_numpy_refuses_is_refused(expression):
     for way in (dotfuse.jit, lazily):
         with pytest.raises(expected.type):
             way(function)(*(x.copy() for x in ARRAYS.values()))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call.of("numpy.copyto", (ARRAYS["u"], 3, "no"), {}),
+        Call.of("numpy.concatenate", ((ARRAYS["u"], -1), None), {}),
+        Call.of("numpy.add.at", (ARRAYS["u"], ARRAYS["i"], 300), {}),
+        Call.of("numpy.einsum", ("...i,...i", ARRAYS["i"], ARRAYS["i"]), {"optimize": "greedy"}),
+        Call.of("numpy.fft.hfft", (np.ones(2),), {"out": np.zeros(2)}),
+    ],
+    ids=lambda call: call.name,
+)
+def test_forms_that_differ_between_versions_of_numpy(call):
+    assert replay(call)[1] is None
 
 
 def test_descending():

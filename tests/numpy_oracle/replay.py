@@ -86,7 +86,7 @@ def _converts_out_of_range(call):
         kinds |= {x.dtype.kind for x in _arrays(things)}
     is_negative, is_huge = any((x.real <= -1).any() for x in floats), any((~(abs(x) < 128)).any() for x in floats)
     is_unsafe = options.get("casting") == "unsafe"  # the float may be the result
-    return ("u" in kinds and (is_negative or is_huge or is_unsafe)) or ("i" in kinds and is_huge)
+    return ("u" in kinds and (is_negative or is_huge or is_unsafe)) or ("i" in kinds and (is_huge or is_unsafe))
 
 
 def _is_numbers(x):
@@ -110,7 +110,8 @@ def _compare(call, ours, theirs):
     ulps = ULPS
     if any(is_same for is_same, _ in _relations(*theirs)) and _arrays(theirs[0])[0].dtype.kind in "fc":
         # A result of a narrow type may have been widened into `out`.
-        steps = [np.finfo(np.result_type(x.dtype, np.float16)).eps.item() for x in _arrays(theirs[1])]
+        dtypes = [x.dtype for x in _arrays(theirs[1])] + [call.operands()[1].get("dtype") or float]
+        steps = [np.finfo(np.result_type(dtype, np.float16)).eps.item() for dtype in dtypes]
         ulps = max(ulps, 2 * max(steps) / np.finfo(np.result_type(_arrays(theirs[0])[0].dtype, np.float16)).eps.item())
     ours, theirs = _made_definite(call, *ours), _made_definite(call, *theirs)
     if _converts_out_of_range(call):

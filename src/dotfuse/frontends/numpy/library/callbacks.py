@@ -150,6 +150,8 @@ def _transform(name: str, x: Any, settings: dict[str, Any], axes: Sequence[int],
 
 
 def _fft(name: str, a: Any, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Any:
+    if name == "hfft" and out is not None:  # some versions of NumPy ignore it
+        raise blame.unsupported("fft.hfft with out=")
     a = lift(a)
     settings = {"n": n, "axis": axis, "norm": norm}
     return into(out, _transform(name, a, settings, [normalize_axis_index(axis, a.ndim)], [n]))

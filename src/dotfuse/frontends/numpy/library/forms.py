@@ -36,7 +36,7 @@ _TESTS: dict[str, Callable[[Any], bool]] = {
     "axis axes shape": lambda x: x is None or _are_integers(x),
     "kth reps repeats shift new_shape": _are_integers,
     "axisa axisb axisc k offset decimals num ndmin minlength": _is_integer,
-    "keepdims subok invert endpoint": _is_flag,
+    "keepdims subok invert endpoint bias assume_unique": _is_flag,
     "stable descending": lambda x: x is None or _is_flag(x),
     "where": _is_mask,
     "order": _one_of("K", "A", "C", "F", None),

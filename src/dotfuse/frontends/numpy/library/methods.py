@@ -16,7 +16,7 @@ from dotfuse.ir.types import PRED
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 # Methods that are the NumPy function of the same name.
 _FUNCTIONS = (
-    "all any argmax argmin argpartition argsort choose cumprod cumsum diagonal dot max mean min nonzero prod put ravel "
+    "all any argmax argmin argpartition argsort cumprod cumsum diagonal dot max mean min nonzero prod put ravel "
     "repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 
@@ -124,6 +124,7 @@ _MEMBERS: dict[str, Any] = {
     "transpose": lambda self, *axes: dispatch(np.transpose, (self, _sequence(axes) if axes else None), {}),
     "flatten": lambda self, order="C": _copy(np.ravel(self, order)),
     "clip": lambda self, min=None, max=None, out=None, **options: np.clip(self, min, max, out, **options),
+    "choose": lambda self, choices, /, **options: np.choose(self, choices, **options),
     "compress": lambda self, condition, *more, **options: np.compress(condition, self, *more, **options),
     **dict.fromkeys(("conj", "conjugate"), lambda self: np.conjugate(self) if self.dtype.kind == "c" else self),
     "copy": _copy,

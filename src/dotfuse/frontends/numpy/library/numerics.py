@@ -93,6 +93,8 @@ def _clip(a: Any, a_min: Any = _UNSET, a_max: Any = _UNSET, out: Any = None, **o
 @implements(np.copyto, numbers=True)
 def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     src, dst = operand(src), writable(dst)
+    if type(src) is not Traced and casting in ("no", "equiv"):
+        raise blame.unsupported(f"copying a Python number with casting={casting!r}")
     check_cast(
         src.dtype if type(src) is Traced else result_dtype(np.result_type, dst.dtype, kind_of(src)), dst.dtype, casting
     )

@@ -293,6 +293,8 @@ def einsum(
     for x in arrays:
         check_cast(x.dtype, common, casting)
     found = record(_einsum, subscripts, common, *arrays)
+    if optimize and not found.ndim:  # NumPy's path decides whether it is a scalar or an array
+        raise blame.unsupported("numpy.einsum to a scalar with optimize=")
     if len(arrays) == 1 and dtype is None and out is None and found.ndim:
         (labels,), wanted = _parse(subscripts, [arrays[0].node])
         if set(labels) == set(wanted):  # nothing is summed, so NumPy gives a view

@@ -237,6 +237,8 @@ def _spread(
     a = unknown(a)
     axes, result = axes_of(axis, a.ndim), _inexact_dtype(np.var, a, dtype)
     x = cast(a, np.result_type(wide(a.dtype), wide(result)))
+    if mean is not None and a.dtype not in INEXACT:
+        raise blame.unsupported(f"a variance of {blame.describe(a)} with mean=")
     centred = x - (_mean(x, axes, keepdims=True, where=where) if mean is None else mean)
     if (centred.dtype, centred.shape) != (x.dtype, x.shape) or (correction is not _UNSET and ddof != 0):
         raise blame.unsupported("a variance with this mean= or correction=")
@@ -255,6 +257,8 @@ def _skipping_nan(function: Callable[..., Any], a: Any, *more: Any, where: Any =
 
 def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     """The first position that holds the extreme value, or a NaN. Two plain reductions vectorise better than a pair."""
+    if a.is_scalar and out is not None:
+        raise blame.unsupported("reducing a scalar with out=")
     x, dim = (a.ravel(), axis_of(axis, 1)) if axis is None or not a.ndim else (a, axis_of(axis, a.ndim))
     best = x == reduce(ufunc, x, dim, keepdims=True)
     places = positions(x.shape[dim], dim, x.ndim, S32 if x.shape[dim] < 2**31 else S64)
