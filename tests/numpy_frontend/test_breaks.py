@@ -2,9 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
+import heapq
+import io
 import logging
 import warnings
+from collections import OrderedDict
+from typing import cast
 
 import numpy as np
 import pytest
@@ -12,7 +17,8 @@ from numpy_checks import assert_same, check, lazily
 
 import dotfuse
 from dotfuse import jit
-from dotfuse.frontends.numpy import lazy, recording
+from dotfuse.frontends.numpy import jit as jit_module
+from dotfuse.frontends.numpy import lazy, realising, recording
 
 X = np.arange(1.0, 7)
 WRAPPERS = pytest.mark.parametrize("wrap", [jit, lazily])
@@ -58,6 +64,7 @@ rng = np.random.default_rng(0); z = y + rng.normal(size=6); rng.shuffle(y); rng.
 bytes(memoryview(y)), hashlib.sha1(y).hexdigest(), json.dumps({"mean": y.mean()}), y.tobytes(), y.ctypes.data % 8
 struct.pack_into("d", y, 0, 9.0); io.BytesIO(bytes(8)).readinto(y[1:2]); y * 2
 type(y) is np.ndarray, type(y[0]), isinstance(y[0], float), np.isscalar(y[0]), hasattr(y, "storage"), callable(y)
+(y > 0).all() is np.True_, len(np.array(["a"])), (lambda pair: pair[0] is pair[1])(([y],) * 2)
 z = y; y is z, y is x, np.asarray(x) is x, y.T.base is y, id(y) == id(z)
 y * np.matrix(np.eye(6)), np.matrix([[1.0]]) * y
 (y + np.ma.masked_less(x, 3)).sum(), np.ma.masked_less(x, 3).dot(y).item()
@@ -78,7 +85,7 @@ np.float32(y if y.ndim else x), np.r_["-1", y, 1]
 def test_values_are_handed_over(program):
     *statements, result = program.split("; ")
     scope = dict(globals())
-    exec("import io, json, math, struct, scipy", scope)
+    exec("import json, math, struct, scipy", scope)
     exec(f"def function(x): y = x * 2; {''.join(f'{s}; ' for s in statements)}return {result}", scope)
     with warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning):
         check(scope["function"], X, strict=False)
@@ -135,12 +142,86 @@ def test_what_outlives_the_call_is_real(wrap):
     def function(x):
         y = x + 1
         box.slot = {"y": [y * 2]}
-        log.append((y * 3, lambda: y))
-        return (y * k for k in range(2)), y.sum
+        log.append(lambda: later)
+        log.extend([k, y] for k in "a")
+        later = y * 3
+        with np.errstate(divide="raise"):
+            box.slot["z"] = y / 1, later
+        return ((y, y * k) for k in range(1)), y.sum
 
     items, total = wrap(function)(X)
-    assert_same([box.slot, log[0][0], log[0][1](), *items], [{"y": [X * 2 + 2]}, X * 3 + 3, X + 1, X * 0, X + 1])
-    assert total() == 27
+    assert_same(box.slot, {"y": [X * 2 + 2], "z": (X + 1, X * 3 + 3)})
+    assert_same([log[0](), log[1], *items, total()], [X * 3 + 3, ["a", X + 1], (X + 1, X * 0), np.float64(27)])
+
+
+@pytest.mark.parametrize("pure", [False, True])
+@pytest.mark.parametrize(
+    "effect", ["log.append(1)", "print(1, file=text)", "next(items := closing())", "seen.add(len(seen))"]
+)
+def test_an_effect_before_a_break_happens_once(effect, pure):
+    def run(wrap):
+        scope = {"log": [], "seen": set(), "text": io.StringIO()}
+        exec("def closing():\n try: yield\n finally: log.append(2)", scope)
+        exec(f"def f(x):\n {effect}\n return x if x.sum() > 0 else -x", scope)
+        wrap(scope["f"])(X)
+        return scope["log"], scope["seen"], scope["text"].getvalue()
+
+    assert run(lambda f: jit(f, pure=pure)) == run(lambda f: f)
+
+
+def test_pure_promises_nothing_of_arguments():
+    function = jit(lambda x, p, rng=None: x * p.x + (rng.random() if rng else 0), pure=True)
+    point, rng = Point(1), np.random.default_rng(0)
+    function(X, point)
+    vars(point)["x"] = 2
+    assert function(X, point)[0] == 2 and function(X, point, rng)[0] != function(X, point, rng)[0]
+
+
+def test_a_memory_map_keeps_its_type(tmp_path):
+    mapped = np.memmap(tmp_path / "x", float, "w+", shape=6)
+    for wrap in (jit, lazily):
+        found = wrap(lambda m: (isinstance(m, np.memmap), m[1:], m.reshape(2, 3), np.asarray(m), m + 1))(mapped)
+        assert list(map(type, found)) == [bool, np.memmap, np.memmap, np.ndarray, np.ndarray] and found[0]
+
+
+def test_a_long_list_is_searched_for_traced_arrays_once(monkeypatch):
+    searched, realised = [], realising.realised
+    monkeypatch.setattr(realising, "realised", lambda *arguments: searched.append(0) or realised(*arguments))
+
+    def function(x):
+        y, heap = x + 1, []
+        for i in range(300):
+            heapq.heappush(heap, (-i, i))
+        return y
+
+    lazily(function)(X)
+    assert 0 < len(searched) < 300 * 30
+
+
+def test_small_calls_with_ever_new_arguments_become_plain(traces):
+    function = jit(lambda x, name: (float(x.sum()), name))
+    assert [function(np.ones(size), str(size)) for size in range(64, 128)][-1] == (127, "127")
+    assert len(traces) <= 2 * (jit_module.EXACT_VERDICTS + 8)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "from math import pi; import numpy.linalg as la; return la.norm(x, 1) * pi",
+        "t = 0\n def add(v):\n  nonlocal t; t = t + v\n add(x); add(x); return t",
+        "return Point(x * 2), OrderedDict(a=x + 1)",
+        "return sum(x * w for w in model) * len(model) + model.w",
+        "return cast(np.ndarray, x) * issubclass(x.dtype.type, np.floating)",
+    ],
+)
+def test_these_have_no_break(body, traces):
+    class Model:
+        __iter__, __len__, w = lambda self: iter([1, 2]), lambda self: 2, functools.cached_property(lambda self: X)
+
+    scope = {"np": np, "model": Model(), "Point": Point, "OrderedDict": OrderedDict, "cast": cast}
+    exec(f"model.w\ndef f(x):\n {body}", scope)
+    function = jit(scope["f"])
+    assert [repr(function(X)) for _ in range(3)] == [repr(scope["f"](X))] * 3 and len(traces) == 1
 
 
 @WRAPPERS

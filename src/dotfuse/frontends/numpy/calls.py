@@ -1,6 +1,6 @@
 """The arguments of one call of a jitted function."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,33 +22,41 @@ def is_lent(thing: Any) -> bool:
     )
 
 
+def has_identity(thing: Any) -> bool:
+    """If not, it may change, and would have to be kept alive with all that it holds."""
+    return bool(type(thing).__weakrefoffset__) or isinstance(thing, Hashable)
+
+
 def _array_of(leaf: Any) -> np.ndarray | None:
     kind = type(leaf)
     if kind in NUMBER_TYPES:
         return np.array(leaf, NUMBER_TYPES[kind]) if kind is not int or -(2**63) <= leaf < 2**63 else None
-    array = as_view(leaf) if kind in kinds.ARRAYS or kind in kinds.SCALARS or is_lent(leaf) else None
+    array = as_view(leaf) if kind is np.ndarray or kind in kinds.SCALARS or is_lent(leaf) else None
     return array if array is not None and is_addressable(array) else None
 
 
 class Call:
     """`leaves` are the arguments, flattened. Each has an array, or else is one of the `objects` or a plain value."""
 
-    __slots__ = ("arguments", "arrays", "key", "leaves", "objects", "options", "structure")
+    __slots__ = ("arguments", "arrays", "can_be_recorded", "key", "leaves", "objects", "options", "structure")
 
     def __init__(self, arguments: Sequence[Any], options: dict[str, Any], structure: Any, leaves: list[Any]) -> None:
         self.arguments, self.options, self.structure = arguments, options, structure
         self.leaves = [leaf.value if type(leaf) is Static else leaf for leaf in leaves]
         self.arrays: list[Any] = list(map(_array_of, leaves))
         self.objects: list[Any] = []
+        self.can_be_recorded = structure is not None
         keys: list[Any] = [structure, get_num_threads()]  # a plan is for one number of threads
         for leaf, array in zip(self.leaves, self.arrays, strict=True):
             if array is not None:
                 keys.append((type(leaf), array.dtype, array.shape, array.strides, array.flags.writeable))
-            elif kinds.is_value(leaf) or (type(leaf) is tuple and all(map(kinds.is_value, leaf))):
+            elif kinds.is_value(leaf) or (type(leaf) in (tuple, list) and all(map(kinds.is_value, leaf))):
+                self.objects += [leaf] * (type(leaf) is list)
                 keys.append(trees.value_key(leaf))
             else:
                 self.objects.append(leaf)
-                keys.append(id(leaf))
+                self.can_be_recorded &= has_identity(leaf) and not isinstance(leaf, np.ndarray)
+                keys.append(id(leaf) if has_identity(leaf) else type(leaf))
         self.key = tuple(keys)
 
     def rebuilt(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -3,8 +3,11 @@
 import functools
 import math
 import operator
+import sys
+from abc import ABCMeta
+from collections import OrderedDict
 from collections.abc import Callable
-from enum import Enum
+from enum import Enum, EnumType
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -19,11 +22,11 @@ from dotfuse.frontends.numpy.tracer import HANDLERS, Step, Thunk, Tracer, given
 from dotfuse.runtime.dispatch import ABSENT
 
 # Operators and methods of lists, tuples, dicts and sets, by what they do with their operands.
-_KEYED = {"getitem", "setitem", "delitem", "get", "pop", "setdefault", "insert"}
-_SEARCHING = {"contains", "eq", "ne", "index", "count", "remove"}
-_JOINING = {"add", "iadd", "mul", "extend", "update", "or_"}
+_KEYED = {"__getitem__", "__setitem__", "__delitem__", "get", "pop", "setdefault", "insert", "add", "discard"}
+_SEARCHING = {"__contains__", "__eq__", "__ne__", "index", "count", "remove"}
+_JOINING = {"__add__", "__iadd__", "__mul__", "__or__", "extend", "update"}
 _MOVING = {"append", "copy", "keys", "values", "items", "reverse", "clear", "popitem"}
-_READING = {"getitem", "get", "add", "mul", "or_", "copy", "keys", "contains", "eq", "ne", "index", "count"}
+_READING = {"__getitem__", "__add__", "__mul__", "__or__", "get", "copy", "keys", *_SEARCHING} - {"remove"}
 _BINDING = {FunctionType, classmethod, staticmethod, type(object.__init__), type(tuple.count), *kinds.FIELDS}
 
 
@@ -31,7 +34,9 @@ def handles(*functions: Any) -> Callable[[Callable[[Tracer, Step], Thunk]], Any]
     return lambda handler: HANDLERS.update(dict.fromkeys(map(id, functions), handler)) or handler
 
 
-handles(instrument.yielded, instrument.looped, super, object.__new__, object.__init__)(lambda tracer, step: step.run())
+handles(instrument.yielded, instrument.looped, np.errstate, super, object.__new__, object.__init__)(
+    lambda tracer, step: step.run()
+)
 handles(instrument.stored)(lambda tracer, step: tracer.store(step, ABSENT))
 handles(functools.partial)(lambda tracer, step: tracer.store(step, None))
 
@@ -54,11 +59,11 @@ def _operate(tracer: Tracer, step: Step) -> Thunk:
         return tracer.leave(step)
     if kind in kinds.ATOMS or kind is Traced or kind is np.ndarray:
         return tracer.perform_pure(step)
+    name = function.__name__ if type(function) is Method else f"__{function.__name__.rstrip('_')}__"
     if is_plain_container(kind):
-        return _on_container(tracer, step)
+        return _on_container(tracer, step, name)
     if function in (operator.eq, operator.ne) and all(map(_is_token, step.objects())):
         return step.run()
-    name = f"__{function.__name__.rstrip('_')}__"
     special = None if type(function) is Method or name == "__contains__" else class_attribute(kind.__mro__, name)
     if tracer.is_followed(special, step) and not any(type(x) is not kind and isinstance(x, kind) for x in arguments):
         tracer.reading(arguments[0], name, special)
@@ -66,15 +71,15 @@ def _operate(tracer: Tracer, step: Step) -> Thunk:
     return tracer.perform_pure(step)
 
 
-def _on_container(tracer: Tracer, step: Step) -> Thunk:
-    name, (owner, *rest) = step.function.__name__, step.arguments
-    is_keyed = name in _KEYED or (name == "contains" and isinstance(owner, dict))
+def _on_container(tracer: Tracer, step: Step, name: str) -> Thunk:
+    owner, *rest = step.arguments
+    is_keyed = name in _KEYED or (name == "__contains__" and isinstance(owner, dict | set | frozenset))
     joins = name in _JOINING and all(is_plain_container(type(x)) or x.__class__ is int for x in rest)
     examined = [] if joins or name in _MOVING else collect(rest[:1], []) if is_keyed else step.objects()
     if not all(type(x) is Number or (_is_token(x) and (is_keyed or name in _SEARCHING)) for x in examined):
         is_arithmetic = step.function in kinds.ARITHMETIC and rest[0].__class__ is np.ndarray
         return tracer.perform_pure(step) if is_arithmetic else tracer.leave(step)
-    if examined and is_keyed:
+    if examined and rest:
         step.arguments = owner, realised(rest[0]), *rest[1:]
     if name in ("values", "items"):
         return tracer.store(step, None)
@@ -114,6 +119,11 @@ def _get(tracer: Tracer, step: Step) -> Thunk:
         tracer.reading(owner, name, stored)
         return given(stored) if issubclass(kind, type) else tracer.perform(Step(stored.fget, (owner,), {}))
     is_field = type(stored) is GetSetDescriptorType and name in ("__class__", "__name__")
+    is_field |= (
+        not hasattr(type(stored), "__set__")
+        and name in getattr(owner, "__dict__", ())
+        and not issubclass(kind, type | super)
+    )
     if hasattr(type(stored), "__get__") and not (
         type(stored) in _BINDING or is_field or isinstance(stored, kinds.Inlined)
     ):
@@ -143,10 +153,12 @@ def _set(tracer: Tracer, step: Step) -> Thunk:
     return tracer.store(step, step.arguments[0]) if is_plain and is_field else tracer.leave(step)
 
 
-@handles(type, isinstance, callable)
+@handles(type, isinstance, issubclass, callable)
 def _ask_type(tracer: Tracer, step: Step) -> Thunk:
-    if len(step.arguments) != (2 if step.function is isinstance else 1) or isinstance(step.arguments[0], Partial):
+    if len(step.arguments) != 1 + (step.function in (isinstance, issubclass)) or isinstance(step.arguments[0], Partial):
         return tracer.leave(step)
+    if any(isinstance(x, type) and type(x) not in (type, ABCMeta, EnumType) for x in collect(step.arguments[1:], [])):
+        return tracer.leave(step)  # such as a protocol, which looks at attributes
     if isinstance(step.arguments[0], Proxy):
         step.arguments = _example(step.arguments[0]), *step.arguments[1:]
     return step.run()
@@ -159,15 +171,30 @@ def _is_inert(thing: Any) -> bool:
     return is_plain or (kind is Traced and bool(thing.shape))
 
 
-@handles(instrument.iterated, instrument.advanced, len, next, list, tuple, dict, *kinds.ITERATORS)
+@handles(
+    instrument.iterated,
+    instrument.advanced,
+    instrument.spliced,
+    len,
+    next,
+    list,
+    tuple,
+    dict,
+    OrderedDict,
+    *kinds.ITERATORS,
+)
 def _iterate(tracer: Tracer, step: Step) -> Thunk:
     """These take items from their operands, and do nothing with them."""
     function, arguments = step.function, step.arguments
+    name = "__len__" if function is len and arguments else "__iter__" if function is instrument.iterated else ""
+    if name and tracer.is_followed(special := class_attribute(type(arguments[0]).__mro__, name), step):
+        tracer.reading(arguments[0], name, special)
+        return tracer.follow(step.via(special) if function is len else step.via(respelled.iterator, special))
     for x in arguments[:1] if function is next else arguments:
         if not (tracer.is_safe_iterator(x) or _is_inert(x) or (type(x) is Number and x is not arguments[0])):
             return tracer.leave(step)
-    if function is dict and any(not isinstance(x, dict) for x in arguments):
-        return tracer.follow(step.via(respelled.from_pairs))
+    if function in (dict, OrderedDict) and any(not isinstance(x, dict) for x in arguments):
+        return tracer.follow(step.via(respelled.from_pairs, function))
     if tracer.is_recording:
         step.arguments = list(map(tracer.adopted, arguments))
     if function is iter and len(arguments) > 1:
@@ -201,7 +228,7 @@ def _test(tracer: Tracer, step: Step) -> Thunk:
     return step.run() if answers or not (hasattr(kind, "__bool__") or hasattr(kind, "__len__")) else tracer.leave(step)
 
 
-@handles(instrument.inspected)
+@handles(instrument.inspected, str, repr, format)
 def _inspect(tracer: Tracer, step: Step) -> Thunk:
     """Formatting, or use as a key."""
     return step.realised().run() if all(type(x) is Number for x in step.objects()) else tracer.leave(step)
@@ -209,17 +236,20 @@ def _inspect(tracer: Tracer, step: Step) -> Thunk:
 
 @handles(operator.is_)
 def _compare_identities(tracer: Tracer, step: Step) -> Thunk:
-    tracer.comparing(*step.arguments)
+    a, b = step.arguments
+    if a is not b and a.__class__ is b.__class__ is not np.ndarray and any(isinstance(x, Proxy) for x in (a, b)):
+        return tracer.leave(step)  # some numbers are singletons
+    tracer.comparing(a, b)
     return step.run()
+
+
+@handles(instrument.imported)
+def _import(tracer: Tracer, step: Step) -> Thunk:
+    level, members, name = step.arguments
+    is_loaded = not level and name in sys.modules and vars(sys.modules[name]).keys() >= {*(members or ())}
+    return step.run() if is_loaded else tracer.leave(step)
 
 
 @handles(instrument.entered)
 def _enter(tracer: Tracer, step: Step) -> Thunk:
     return step.run() if type(step.arguments[0]) is np.errstate else tracer.leave(step)
-
-
-@handles(np.errstate, np.seterr)
-def _set_errors(tracer: Tracer, step: Step) -> Thunk:
-    if not all(x in (None, "ignore", "warn") for x in (*step.arguments, *step.options.values())):
-        tracer.stop(blame.unsupported("a floating-point error"))
-    return step.run() if step.function is np.errstate else tracer.leave(step)

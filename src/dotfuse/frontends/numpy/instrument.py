@@ -18,12 +18,12 @@ from bytecode import Bytecode, FreeVar, Instr, Label
 
 _NULL_COMES_FIRST = sys.version_info < (3, 13)  # in a call that is not a method's
 _JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if sys.version_info >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
-_EXTRA_STACK = 4
+_EXTRA_STACK = 5
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 
 
 def _announcement(name: str) -> Callable[[Any], Any]:
-    def announce(operand: Any = None) -> Any:
+    def announce(operand: Any = None, *details: Any) -> Any:
         return operand
 
     announce.__name__ = name
@@ -31,8 +31,9 @@ def _announcement(name: str) -> Callable[[Any], Any]:
 
 
 # What an instruction is about to do with an operand, which the hook may replace.
-_USES = "iterated advanced tested inspected entered stored yielded looped unknown"
-iterated, advanced, tested, inspected, entered, stored, yielded, looped, unknown = map(_announcement, _USES.split())
+iterated, advanced, tested, inspected = map(_announcement, ("iterated", "advanced", "tested", "inspected"))
+entered, stored, yielded, looped = map(_announcement, ("entered", "stored", "yielded", "looped"))
+spliced, imported, unknown = map(_announcement, ("spliced", "imported", "unknown"))
 
 _ARITHMETIC = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor"  # in CPython's order
 BINARY = [getattr(operator, f"__{i}{name}__") for i in ("", "i") for name in _ARITHMETIC.split()] + [operator.getitem]
@@ -43,15 +44,15 @@ UNARY: dict[str, Any] = {
     "UNARY_INVERT": operator.invert,
 }
 _ANNOUNCED = {
-    **dict.fromkeys(("GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"), iterated),
-    **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE"), iterated),
+    **dict.fromkeys(("GET_ITER", "GET_YIELD_FROM_ITER", "UNPACK_SEQUENCE", "UNPACK_EX"), iterated),
+    **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE", "LIST_EXTEND"), spliced),
     **dict.fromkeys(("FORMAT_SIMPLE", "CONVERT_VALUE", "SET_ADD", "SET_UPDATE"), inspected),
     **dict.fromkeys(("BEFORE_WITH", "LOAD_SPECIAL"), entered),
     **{"STORE_GLOBAL": stored, "YIELD_VALUE": yielded, "TO_BOOL": tested},
 }
 # The starts of the names of instructions that only move references about.
 _HARMLESS = (
-    *("LOAD_FAST", "STORE_FAST", "DELETE_FAST", "LOAD_DEREF", "STORE_DEREF", "LOAD_CLOSURE", "LOAD_GLOBAL", "MAKE_"),
+    *("LOAD_FAST", "STORE_FAST", "DELETE_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "LOAD_GLOBAL", "MAKE_"),
     *("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT", "LOAD_ASSERTION_ERROR", "SET_FUNCTION_ATTRIBUTE"),
     *("BUILD_TUPLE", "BUILD_LIST", "BUILD_SLICE", "BUILD_STRING", "BUILD_CONST_KEY_MAP", "LIST_APPEND"),
     *("POP_", "PUSH_", "COPY", "SWAP", "NOP", "NOT_TAKEN", "JUMP_", "RESUME", "RETURN_", "END_FOR", "END_SEND"),
@@ -95,13 +96,13 @@ _NOT_A_METHOD: list[Step] = [("LOAD_CONST", operator.call), ("SWAP", 2)] if _NUL
 _ASSIGNMENT_ORDER: list[Step] = [("SWAP", 2), ("SWAP", 3)]
 
 
-def _rewritten(name: str, arg: Any, hook: Callable[..., Any], keywords: list[Step]) -> list[Step]:
+def _rewritten(name: str, arg: Any, site: Site, hook: Callable[..., Any], keywords: list[Step]) -> list[Step]:
     """What stands for one instruction."""
     same = [(name, arg)]
-    wrap = _apply(partial(partial, hook))
+    wrap = _apply(partial(partial, hook, site))
 
     def ask(function: Callable[..., Any], count: int = 1) -> list[Step]:
-        return _apply(partial(hook, function), count) + _RUN
+        return _apply(partial(hook, site, function), count) + _RUN
 
     def announce(function: Callable[..., Any], *depths: int) -> list[Step]:
         return [step for depth in depths for step in _at(depth, ask(function))]
@@ -118,7 +119,7 @@ def _rewritten(name: str, arg: Any, hook: Callable[..., Any], keywords: list[Ste
             depth = 2 if sys.version_info >= (3, 14) else 1 + (arg & 1)
             null: list[Step] = [("PUSH_NULL",), ("SWAP", depth + 3), ("POP_TOP",)]
             callee = _at(depth + 1, wrap) + null if _NULL_COMES_FIRST else _at(depth + 2, wrap)
-            return announce(iterated, depth) + callee + same + _RUN
+            return announce(spliced, depth) + callee + same + _RUN
         case "PUSH_NULL" if _NULL_COMES_FIRST:
             return [("LOAD_CONST", operator.call)]
         case "LOAD_GLOBAL" if arg[0]:
@@ -155,8 +156,15 @@ def _rewritten(name: str, arg: Any, hook: Callable[..., Any], keywords: list[Ste
             return announce(inspected, *range(2, 2 * (arg if name == "BUILD_MAP" else 1) + 1, 2)) + same
         case "BUILD_SET":
             return announce(inspected, *range(1, arg + 1)) + same
-        case "STORE_DEREF" if isinstance(arg, FreeVar):
-            return ask(stored) + same
+        case "STORE_DEREF":
+            return [("LOAD_CONST", arg.name), ("LOAD_CONST", isinstance(arg, FreeVar)), *ask(stored, 3), *same]
+        case "RETURN_VALUE" if site.in_generator:
+            return ask(yielded) + same
+        case "IMPORT_NAME":
+            module = arg[-1] if type(arg) is tuple else arg
+            return [("COPY", 2), ("COPY", 2), ("LOAD_CONST", module), *ask(imported, 3), ("POP_TOP",), *same]
+        case "IMPORT_FROM":
+            return [("COPY", 1), ("LOAD_CONST", arg), *ask(hasattr, 2), ("POP_TOP",), *same]
         case "WITH_EXCEPT_START":
             return [("LOAD_CONST", None), *ask(entered), ("POP_TOP",), *same]
         case announced if announced in _ANNOUNCED:
@@ -175,15 +183,15 @@ def _instructions(code: CodeType, hook: Callable[..., Any]) -> Iterator[Any]:
     keywords: list[Step] = []
     starting: list[Step] = []
     for item, twin in zip(original, plain, strict=True):
-        site = partial(hook, Site(code))
+        site = Site(code)
         if not isinstance(item, Instr):
             yield item
             if isinstance(item, Label) and item in loops:
-                starting = [("LOAD_CONST", True), *_apply(partial(site, looped)), *_RUN, (_JUMP_IF_FALSE, twin)]
+                starting = [("LOAD_CONST", True), *_apply(partial(hook, site, looped)), *_RUN, (_JUMP_IF_FALSE, twin)]
         elif item.name == "KW_NAMES":  # it must stay next to its call
             keywords = [(item.name, item.arg)]
         elif item.name != "PRECALL":
-            for step in starting + _rewritten(item.name, item.arg, site, keywords):
+            for step in starting + _rewritten(item.name, item.arg, site, hook, keywords):
                 yield Instr(*step, location=item.location)
             keywords, starting = [], []
     yield from plain if loops else ()

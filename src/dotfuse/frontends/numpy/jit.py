@@ -19,8 +19,8 @@ import numpy as np
 from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, LimitError, ShapeError
 from dotfuse.frontends.executable import Account, Executable, SplitExecutable
 from dotfuse.frontends.numpy import blame, handlers, trees  # noqa: F401 (handlers fills a table)
-from dotfuse.frontends.numpy.calls import Call
-from dotfuse.frontends.numpy.kinds import Inlined
+from dotfuse.frontends.numpy.calls import Call, has_identity
+from dotfuse.frontends.numpy.kinds import SCALARS, Inlined
 from dotfuse.frontends.numpy.lazy import LazyRun
 from dotfuse.frontends.numpy.recording import Recording
 from dotfuse.frontends.numpy.replay import Failed, Replay
@@ -35,10 +35,11 @@ log = logging.getLogger("dotfuse.numpy")
 MAX_SIGNATURES = 256
 MAX_REPLAYS = 32  # for one signature, whose number arguments are pinned to different values
 MAX_STRUCTURES = 32
-MAX_REPEATS = 64  # recordings that only find old code again; after so many, what they rest on never holds for long
+MAX_REPEATS = 64  # recordings that give no new code; after so many, what they rest on never holds for long
 OUTGROWN = 4  # a plain call that takes this many times longer than the traced one did may now be worth tracing
 _RACED = frozenset(2 * 4**n for n in range(12))  # after these lazy runs, the plain function gets a try
-_LOOSE = frozenset({int, float, complex, tuple, list, dict, np.float64, np.int64})
+EXACT_VERDICTS = 16  # after so many choices of the plain function, one holds for all arguments of like kinds and sizes
+_LOOSE = frozenset({int, float, complex, tuple, list, dict, *SCALARS})
 _MISS = object()
 
 
@@ -47,7 +48,9 @@ class _Signature:
 
     def __init__(self, objects: Sequence[Any], on_death: Callable[[Any], Any]) -> None:
         # Each is in the key by its address, which no other object may take.
-        self.objects = [weakref.ref(x, on_death) if type(x).__weakrefoffset__ else x for x in objects]
+        self.objects = [
+            weakref.ref(x, on_death) if type(x).__weakrefoffset__ else x for x in objects if has_identity(x)
+        ]
         self.replays: tuple[Replay, ...] = ()
         self.tries = 2  # at recording; the first call may set things up
         self.obstacle: DotfuseError | None = None  # why the last recording was given up
@@ -58,7 +61,7 @@ class _Signature:
     def holdings(self) -> Iterator[tuple[Any, int]]:
         for replay in self.replays:
             yield from replay.segment.compiled.holdings
-            yield from array_holdings(feed for feed in replay.feeds if isinstance(feed, np.ndarray))
+            yield from array_holdings(x for x in (*replay.feeds, *replay.captured) if isinstance(x, np.ndarray))
 
 
 @dataclass(slots=True)
@@ -69,19 +72,13 @@ class _Race:
     lead: float = 0  # what it has won lately, so that one slow call does not end it
 
 
-def _rough_key(arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, ...]:
-    """The plain function is always right, so any key will do for choosing it. This one is quick."""
-    things = (*arguments, *options.values()) if options else arguments
-    return tuple([x.shape if (kind := type(x)) is np.ndarray else kind if kind in _LOOSE else id(x) for x in things])
-
-
 class Jitted(Inlined):
     """A function that runs as compiled code."""
 
     # With `__call__` as a slot, a call reaches native code without a Python frame.
     __slots__ = (
         *("__call__", "__dict__", "__weakref__", "_dispatcher", "_expected", "_function", "_has_logged", "_memo"),
-        *("_nested", "_plain", "_repeats", "_settings", "_signatures"),
+        *("_nested", "_plain", "_repeats", "_settings", "_signatures", "_verdicts"),
     )
     __call__: Callable[..., Any]
 
@@ -93,9 +90,18 @@ class Jitted(Inlined):
         self._nested: Cache[Hashable, Dispatcher] = Cache(MAX_STRUCTURES)  # by structure; these take the leaves
         self._plain: Cache[Hashable, _Race] = Cache(MAX_SIGNATURES)
         self._expected: tuple[Any, list[str]] | None = None  # the only arguments that it takes, in an Executable
-        self._repeats, self._has_logged = 0, False
+        self._repeats, self._verdicts, self._has_logged = 0, 0, False
         self._dispatcher = Dispatcher(self._on_miss)
         self.__call__ = self._dispatcher.call
+
+    def _rough_key(self, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, ...]:
+        """The plain function is always right, so any key will do for choosing it. These are quick."""
+        things = (*arguments, *options.values()) if options else arguments
+        if self._verdicts > EXACT_VERDICTS:
+            return tuple([x.size.bit_length() if type(x) is np.ndarray else type(x) for x in things])
+        return tuple(
+            [x.shape if (kind := type(x)) is np.ndarray else kind if kind in _LOOSE else id(x) for x in things]
+        )
 
     def _flatten(self, arguments: Sequence[Any], options: dict[str, Any]) -> tuple[Any, list[Any]]:
         """Arguments that are too many or too deep to take apart are leaves as they are, and have no structure."""
@@ -110,7 +116,7 @@ class Jitted(Inlined):
         return (structure, bool(options)), leaves
 
     def _on_miss(self, /, *arguments: Any, **options: Any) -> Any:
-        if self._plain and (race := self._plain.get(key := _rough_key(arguments, options))):
+        if self._plain and (race := self._plain.get(key := self._rough_key(arguments, options))):
             if self._expected is not None:
                 self._check_expected(Call(arguments, options, *self._flatten(arguments, options)))
             start = perf_counter()
@@ -144,9 +150,10 @@ class Jitted(Inlined):
         return self._run_after(error, arguments, options)
 
     def _run_after(self, failure: DotfuseError, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
-        """The plain function meets the same fault, with its earlier writes made and its handlers in place."""
+        """A lazy run meets the same fault, with the function's earlier writes made and its handlers in place."""
+        call = Call(arguments, options, *self._flatten(arguments, options))
         with blame.explained(lambda: failure):
-            return self._function(*arguments, **options)
+            return LazyRun(self._memo, Literals(), self._settings, Counter()).run(self._function, call)
 
     def _signature(self, call: Call) -> _Signature:
         signatures, key = self._signatures, call.key
@@ -164,7 +171,7 @@ class Jitted(Inlined):
         self._memo = memo = self._memo.renewed()
         recording, compiles = Recording(memo, signature.literals, self._settings), memo.compiles
         fresh = recording.record(self._function, call)
-        self._repeats += memo.compiles == compiles and (fresh is not None or recording.is_aliased)
+        self._repeats += memo.compiles == compiles
         if fresh is not None:
             signature.replays = (fresh, *signature.replays[: MAX_REPLAYS - 1])
             self._signatures.add(call.key, signature, signature.holdings())
@@ -174,6 +181,7 @@ class Jitted(Inlined):
         self._memo = memo = self._memo.renewed()
         run = LazyRun(memo, signature.literals, self._settings, signature.compiles)
         run.account = None if self._has_logged else Account([], {}, memo.name)
+        run.done = recording.done if recording else {}
         start = perf_counter() - memo.seconds_compiling
         with blame.explained(lambda: run.refusal or getattr(recording, "refusal", None)):
             result = run.run(self._function, call)
@@ -182,11 +190,14 @@ class Jitted(Inlined):
             signature.tries = 0 if still_hold(recording.watches.all()) else max(signature.tries - 1, 0)
         seconds, signature.runs = perf_counter() - memo.seconds_compiling - start, signature.runs + 1
         if not self._can_record(signature, call) and (not run.pays or (run.is_close and signature.runs in _RACED)):
-            self._plain.add(_rough_key(call.arguments, call.options), _Race(seconds * (1 if run.pays else OUTGROWN)))
+            self._verdicts += 1
+            self._plain.add(
+                self._rough_key(call.arguments, call.options), _Race(seconds * (1 if run.pays else OUTGROWN))
+            )
         return result, run
 
     def _can_record(self, signature: _Signature, call: Call) -> bool:
-        return signature.tries > 0 and self._repeats < MAX_REPEATS and call.structure is not None
+        return signature.tries > 0 and self._repeats < MAX_REPEATS and call.can_be_recorded
 
     def _log(self, run: LazyRun, obstacle: DotfuseError | None) -> None:
         if run.account is not None and (run.account.breaks or not run.pays):

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from enum import Enum
 from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from dotfuse.frontends.numpy.instrument import BINARY, COMPARISONS, UNARY
+from dotfuse.frontends.numpy.instrument import BINARY, COMPARISONS, UNARY, tested
 from dotfuse.frontends.numpy.trees import MAX_DEPTH, Static, is_container
 from dotfuse.ir.types import ALL
 
@@ -49,11 +49,29 @@ VIEWS = frozenset(type(getattr(kind(), part)()) for kind in (dict, OrderedDict) 
 # Attributes that are stored elsewhere than in a dict: slots, and those of named tuples and enumerations.
 FIELDS = frozenset({MemberDescriptorType, type(vars(Static)["value"]), type(vars(Enum)["value"])})
 PLAIN_LOOKUPS = (object, type, ModuleType, super, tuple, SimpleNamespace, str, int)  # of attributes
-HARMLESS_CODE = {id(f.__code__) for f in (np.errstate.__enter__, np.errstate.__exit__, Static._replace, Static._asdict)}
+HARMLESS_CODE = {
+    id(f.__code__) for f in (np.errstate.__enter__, np.errstate.__exit__, Static._replace, Static._asdict, cast)
+}
 PLAIN_ITERATORS = frozenset(type(iter(x)) for x in ([0], (0,), range(0), "", {0: 0}, {0: 0}.values(), {0: 0}.items()))
 ARITHMETIC = frozenset({*BINARY[:13], *COMPARISONS})  # the rest work in place
 OPERATORS = frozenset(
     {*BINARY, *COMPARISONS, *UNARY.values(), operator.setitem, operator.delitem, operator.contains, abs, divmod, round}
+)
+# These look at their operands but not inside them, and keep none.
+SHALLOW = frozenset(
+    map(
+        id,
+        (
+            *OPERATORS - {operator.setitem, operator.iadd, operator.ior},
+            getattr,
+            hasattr,
+            isinstance,
+            type,
+            len,
+            operator.is_,
+            tested,
+        ),
+    )
 )
 # These hold on to their operands, and iterate over them later.
 ITERATORS = frozenset(
@@ -61,7 +79,7 @@ ITERATORS = frozenset(
     | {getattr(itertools, name) for name in ("chain", "product", "islice", "pairwise", "combinations", "zip_longest")}
 )
 
-_BUILTINS = "bool bytes chr complex float format frozenset int max min ord pow range repr set slice sorted str"
+_BUILTINS = "bool bytes chr complex float frozenset int max min ord pow range set slice sorted str"
 _NUMPY = (
     "array asarray asanyarray ascontiguousarray asfortranarray ndarray zeros ones empty full eye identity tri arange "
     "linspace dtype errstate finfo iinfo ndindex isscalar issubdtype promote_types broadcast_shapes indices "

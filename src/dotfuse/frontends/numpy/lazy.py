@@ -5,7 +5,7 @@ import operator
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from types import GeneratorType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from dotfuse.frontends.numpy import blame, instrument, kinds
 from dotfuse.frontends.numpy.array import Partial, Proxy, Traced, real_if_settled, replace_proxies
 from dotfuse.frontends.numpy.calls import Call, is_lent
 from dotfuse.frontends.numpy.instrument import Site
-from dotfuse.frontends.numpy.realising import realised
+from dotfuse.frontends.numpy.realising import Handed, realised
 from dotfuse.frontends.numpy.segments import Literals, Memo, Settings
 from dotfuse.frontends.numpy.trace import Storage, active, settled
 from dotfuse.frontends.numpy.tracer import Abandoned, Step, Thunk, Tracer, given
@@ -25,7 +25,7 @@ from dotfuse.ir.graph import Node
 from dotfuse.ir.types import NARROW_FLOATS
 from dotfuse.runtime.arrays import as_view
 from dotfuse.runtime.dispatch import ABSENT
-from dotfuse.runtime.foreign import count_write, is_tensor
+from dotfuse.runtime.foreign import count_write
 
 # What tracing costs, in the time that fusing saves on one element of a simple op, which is about a nanosecond.
 STEP_COST = 7_000
@@ -39,10 +39,7 @@ PATIENCE = 30_000_000  # a call that has lost this much is traced no further
 PART_OPS = 128  # a part of this length ends with a turn of its loop, so that later turns can use it again
 MAX_COMPILES = 8  # for one instruction, whose shapes or offsets must then depend on values
 
-# While no array is lazy, these can run unexamined, unless they are given an array or what may hold a traced one.
-_LIGHT = frozenset(
-    map(id, (*kinds.OPERATORS, getattr, hasattr, isinstance, type, len, operator.is_, instrument.tested))
-)
+_LIGHT = kinds.SHALLOW | {id(operator.setitem), id(operator.iadd)}
 _HOLDERS = kinds.ARRAYS | kinds.MUTABLE | {Traced, tuple}
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 _PRODUCTS = frozenset({"matmul", "dot", "inner", "tensordot"})
@@ -60,6 +57,12 @@ def _work(arrays: list[Any]) -> int:
         except ValueError:  # they are not operands of a ufunc
             pass
     return largest
+
+
+def _has_arrays(step: Step) -> bool:
+    """A long list is known by its first items."""
+    operands = [x[:2] if type(x) is list else x for x in (*step.arguments, *step.options.values())]
+    return any(isinstance(x, np.ndarray | Proxy) for x in kinds.collect(operands, []))
 
 
 def _view(array: np.ndarray, key: Any) -> np.ndarray | None:
@@ -83,6 +86,9 @@ class LazyRun(Tracer):
         self.saved = self.cost = 0
         self.account: Account | None = None  # kept only if it is asked for
         self.lent: dict[int, np.ndarray] = {}  # the arguments that are other libraries' arrays
+        self.contents: dict[int, bytes] = {}  # of those, before anything could have written to them
+        self.done: dict[tuple[Site, int], Any] = {}  # by visit, the steps that a recording has run already
+        self.visits: Counter[Site] = Counter()
 
     def begin_segment(self) -> None:
         super().begin_segment()
@@ -103,20 +109,29 @@ class LazyRun(Tracer):
     def run(self, function: Any, call: Call) -> Any:
         self.lent = {id(leaf): as_view(leaf) for leaf in call.leaves if is_lent(leaf)}
         self.traces_all |= bool(self.lent)
-        # Code that is not traced may write to a tensor, which only its contents can tell.
-        tensors = [(leaf, self.lent[id(leaf)].tobytes()) for leaf in call.leaves if is_tensor(leaf)]
+        outer, active.handed = active.handed, Handed()
         try:
             result = self.call_traced(Step(function, call.arguments, call.options))
         except Abandoned:
             raise self.abandoned from None  # type: ignore[misc]
         finally:
             self.flush()
-            for tensor, contents in tensors:
-                if self.lent[id(tensor)].tobytes() != contents:
-                    count_write(tensor)
+            active.handed = outer
+            for leaf in call.leaves if self.contents else ():
+                if id(leaf) in self.contents and self.contents[id(leaf)] != self.lent[id(leaf)].tobytes():
+                    count_write(leaf)
         return realised(result) if settled else result
 
+    def _expose(self, arrays: list[Any]) -> None:
+        """They may be about to be written to. If they are a tensor's memory, its contents will tell."""
+        for key, memory in self.lent.items():
+            if key not in self.contents and any(
+                type(x) is np.ndarray and np.may_share_memory(x, memory) for x in arrays
+            ):
+                self.contents[key] = memory.tobytes()
+
     def stop(self, reason: DotfuseError) -> None:
+        """Trace no more of this call."""
         self.flush()
         self._note(lambda: reason)
         active.call = active.trace = None  # the rest runs as it is, `finally` blocks too
@@ -136,6 +151,11 @@ class LazyRun(Tracer):
     def take(self, site: Site, step: Step) -> Thunk:
         if self.is_dirty or (self.ops >= PART_OPS and step.function is instrument.looped):
             self.flush()  # only now has a step that wrote let go of its operands
+        if self.done:
+            self.visits[site] += 1
+            if (site, self.visits[site]) in self.done:
+                return given(self.done.pop((site, self.visits[site])))
+        # While no array is lazy, some steps run unexamined, unless they get an array or what may hold one.
         is_idle = id(step.function) in _LIGHT and not (self.storages or self.traces_all or site.in_generator)
         if is_idle and (_HOLDERS if settled else kinds.ARRAYS).isdisjoint(map(type, step.arguments)):
             self.cost, active.trace = self.cost + LIGHT_STEP_COST, None
@@ -153,28 +173,33 @@ class LazyRun(Tracer):
 
     def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
         is_work = reason is not None or (
-            (self.account is not None or self.settings.strict)
-            and step.function is not setattr
-            and any(isinstance(x, np.ndarray | Proxy) for x in step.objects())
+            (self.account is not None or self.settings.strict) and step.function is not setattr and _has_arrays(step)
         )
         if is_work and self.settings.strict and (reason is None or isinstance(reason, blame.REFUSALS)):
             self.stop(reason or blame.unsupported(step.name))
         if self.flush() or is_work:
             self._note(lambda: reason or blame.unsupported(step.name))
-        thunk, active.trace = (step.realised() if settled else step).run(), None
+        step = step.realised() if self._may_hold_proxies(step) else step
+        self._expose(step.objects() if self.lent else [])
+        thunk, active.trace = step.run(), None
         if reason is not None and self.settings.strict:
             thunk()  # if NumPy too finds fault with it, that is an error which the function may catch
             self.stop(reason)
         return thunk
 
     def store(self, step: Step, holder: Any) -> Thunk:
-        if self.storages or settled:
+        _, name, is_free = step.arguments if holder is ABSENT and len(step.arguments) > 1 else (None, "", True)
+        is_safe = not is_free and name not in active.handed.variables  # its own variable, which no closure took out
+        if self._may_hold_proxies(step) and not is_safe:
             kept = 0 if holder is None or holder is ABSENT else 1  # the holder may be long, and stays where it is
             rest, step.options = realised(
                 (tuple(step.arguments[kept:]), step.options), lambda: self._split("an array is stored")
             )
             step.arguments = *step.arguments[:kept], *rest
         return step.run()
+
+    def _may_hold_proxies(self, step: Step) -> bool:
+        return bool(self.storages or settled) or FunctionType in map(type, step.arguments)  # a closure may, later
 
     def _split(self, cause: str) -> None:
         if self.flush():
@@ -232,6 +257,12 @@ class LazyRun(Tracer):
         results = result if issubclass(type(result), tuple | list) else [result]
         if not self.settings.strict:
             result = next((x.reason for x in results if isinstance(x, Partial)), result)
+        if (
+            np.memmap in map(type, arrays)
+            and not self.undo
+            and any(type(x) is Traced and x.storage.borrowed for x in results)
+        ):
+            result = blame.unsupported("a view of a memory map")
         if self.memo.load > load:
             self.new_sites.add(self.place)
         if self.checks and not isinstance(result, DotfuseError):  # an error must come from the step that causes it
@@ -255,6 +286,7 @@ class LazyRun(Tracer):
         self.undo.append((storage, storage.node, storage.dirty))
         super().write(storage, node)
         self.is_dirty |= storage.borrowed
+        self._expose([storage.array])
 
     def flush(self) -> bool:
         """Compute every lazy array that is still in use. Gives whether there was one."""

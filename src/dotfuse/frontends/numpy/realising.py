@@ -8,6 +8,15 @@ from typing import Any
 
 from dotfuse.frontends.numpy import kinds, trees
 from dotfuse.frontends.numpy.array import Proxy, Traced
+from dotfuse.frontends.numpy.trace import active
+
+_LONG, _REMEMBERED = 32, 16  # items, and containers
+
+
+class Handed:
+    def __init__(self) -> None:
+        self.variables: set[str] = set()  # of closures
+        self.containers: dict[int, Any] = {}  # the latest long ones, which can never hold a traced array again
 
 
 def realised(thing: Any, compute: Callable[[], None] | None = None, seen: Any = None, depth: int = 0) -> Any:
@@ -29,12 +38,18 @@ def realised(thing: Any, compute: Callable[[], None] | None = None, seen: Any = 
     seen = {} if seen is None else seen
     if id(thing) in seen:
         return seen[id(thing)][1]
+    if (handed := active.handed) is not None and kind in kinds.MUTABLE and len(thing) > _LONG:
+        if id(thing) in handed.containers:
+            return thing
+        handed.containers = {id(thing): thing, **dict(list(handed.containers.items())[:_REMEMBERED])}
     seen[id(thing)] = thing, thing
 
     def inner(part: Any) -> Any:
         return realised(part, compute, seen, depth + 1)
 
     if kind is FunctionType:
+        if handed is not None:
+            handed.variables.update(thing.__code__.co_freevars)
         for cell in thing.__closure__ or ():
             with suppress(ValueError):  # it has no value yet
                 cell.cell_contents = inner(cell.cell_contents)

@@ -4,9 +4,12 @@ It is given up at the first step that needs values or would have an effect, so t
 """
 
 import contextvars
+import inspect
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import combinations
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,10 +29,12 @@ from dotfuse.frontends.numpy.trace import Storage, active
 from dotfuse.frontends.numpy.tracer import Abandoned, Step, Thunk, Tracer, given
 from dotfuse.frontends.numpy.watches import MAX_WATCHED, Watches
 from dotfuse.ir.graph import Node
+from dotfuse.runtime.arrays import is_addressable
 from dotfuse.runtime.dispatch import ABSENT, Argument, Result
 
 MAX_OPS = 1 << 16  # distinct ones; compiling this many takes about 15 s
-MAX_STEPS = 1_000_000  # a few seconds of tracing
+# Python's own steps are traced a hundred times slower than they run, which only the ops among them can repay.
+MAX_STEPS, STEPS_PER_OP = 30_000, 16
 
 
 class Recording(Tracer):
@@ -43,33 +48,44 @@ class Recording(Tracer):
         self.containers: set[int] = set()  # those that the arguments came in
         self.pinned: set[int] = set()  # the number arguments whose values the trace depends on
         self.is_aliased = False  # it was given up because of where this call's arrays lie
-        self.steps, self.first_load, self.leaves = 0, memo.load, 0
+        self.generators: list[Any] = []
+        self.visits: Counter[Site] = Counter()
+        self.done: dict[tuple[Site, int], Any] = {}  # the results of steps that ran, which must not run again
+        self.steps, self.first_load, self.leaves, self.ops = 0, memo.load, 0, 0
 
     def stop(self, reason: DotfuseError | str) -> NoReturn:
         self.abandoned = self.abandoned or (blame.unsupported(reason) if isinstance(reason, str) else reason)
         raise Abandoned
 
     def take(self, site: Site, step: Step) -> Thunk:
-        self.steps += 1
-        is_long = self.steps > MAX_STEPS or self.memo.load - self.first_load > MAX_OPS
+        self.steps, self.site = self.steps + 1, site
+        self.visits[site] += 1
+        is_long = self.steps > MAX_STEPS + STEPS_PER_OP * self.ops or self.memo.load - self.first_load > MAX_OPS
         if self.abandoned is not None or (is_long and not self.settings.strict):
             self.stop("a loop that unrolls to so many steps")
         return self.perform(step)
 
     def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
-        if not self.settings.pure or reason is not None:
+        if not self.trusts or reason is not None:
             self.stop(reason or step.name)
-        return step.realised(lambda: self.stop(step.name)).run()
+        key, call = (self.site, self.visits[self.site]), step.realised(lambda: self.stop(step.name)).run()
+        return lambda: self.done.setdefault(key, call())
 
     def store(self, step: Step, holder: Any) -> Thunk:
-        is_outside = holder is ABSENT or id(holder) in self.watches.outside
-        if id(holder) in self.containers or (is_outside and not self.settings.pure):
+        if (
+            holder is ABSENT
+        ):  # a global, or else a closure's variable with its name and whether it is another function's
+            is_outside = len(step.arguments) == 1 or (step.arguments[2] and step.arguments[1] in self.watches.variables)
+        else:
+            is_outside = id(holder) in self.watches.outside
+        if id(holder) in self.containers or (is_outside and not self.trusts):
             self.stop("a change that outlives the call")
         return self.leave(step) if is_outside else step.run()
 
     def compute(self, step: Step, arrays: list[Any]) -> Thunk:
         if not arrays and step.function in kinds.OPERATORS and type(step.arguments[0]) in kinds.ATOMS:
             return step.run()
+        self.ops += bool(arrays)
         result = self.by_rule(step)
         return self.stop(result) if isinstance(result, DotfuseError) else given(result)
 
@@ -78,6 +94,8 @@ class Recording(Tracer):
         if type(thing) not in kinds.ARRAYS or id(thing) not in self.watches.outside:
             return thing
         if id(thing) not in self.captured and not self.settings.pure and not is_frozen(thing):
+            if type(thing) is not np.ndarray or not is_addressable(thing):
+                self.stop(f"this {type(thing).__name__} of {thing.dtype}")
             x = self.captured[id(thing)] = self.borrow(thing)
             self.positions[x.storage] = self.leaves + len(self.captured) - 1
         return self.captured.get(id(thing), thing)
@@ -103,32 +121,48 @@ class Recording(Tracer):
         ):
             self.stop("comparing the identities of arguments")
 
-    def entering(self, function: Any, code: Instrumented) -> None:
+    def entering(self, function: Any, code: Instrumented, call: Thunk) -> Thunk:
         if function.__globals__ is not vars(respelled):
-            self.watches.function(function, code.globals_read)
+            self.watches.function(function, code.globals_read, any(function is x for x in self.objects))
             self._check_watches()
+        if code.code.co_flags & inspect.CO_GENERATOR:
+            self.generators.append(call())
+            return given(self.generators[-1])
+        return call
+
+    def _run_and_close(self, step: Step) -> Any:
+        """A generator's `finally` must run while it can still be stopped from having an effect."""
+        try:
+            return self.call_traced(step)
+        finally:
+            outer, active.call, active.trace = active.call, self, self
+            while self.generators:
+                with suppress(Abandoned, Exception):
+                    self.generators.pop().close()
+            active.call = outer
 
     def reading(self, owner: Any, name: str, stored: Any) -> None:
         self.watches.attribute(owner, name, stored)
         self._check_watches()
 
     def _check_watches(self) -> None:
-        if self.watches.size > MAX_WATCHED and not self.settings.pure:
+        if self.watches.size > MAX_WATCHED and not self.trusts:
             self.stop(f"a function that reaches more than {MAX_WATCHED} objects")
 
     def record(self, function: Any, call: Call) -> Replay | None:
         """None if it was given up. `abandoned` then says why, unless the function raised an error."""
-        self.leaves, outer = len(call.leaves), active.trace
+        self.leaves, self.objects, outer = len(call.leaves), call.objects, active.trace
+        # The promise of `pure` does not cover arguments.
+        self.trusts = self.settings.pure and all(kinds.is_constant(x) or type(x) is FunctionType for x in call.objects)
         arguments, options = call.rebuilt([self._stand_in(call, place) for place in range(self.leaves)])
-        self.containers = set(map(id, trees.containers_in([*arguments, *options.values()], call.objects)))
+        self.containers = set(map(id, trees.containers_in([*arguments, *options.values()], call.objects))) - {id(())}
         self.watches.enter((function, *call.objects, *trees.keys_in(call.structure[0])))
         try:
             self._check_watches()
             # NumPy's error state is in the context, which must be as it was however the function ends.
-            result = contextvars.copy_context().run(self.call_traced, Step(function, arguments, options))
+            result = contextvars.copy_context().run(self._run_and_close, Step(function, arguments, options))
             self.memo.longest_trace = max(self.memo.longest_trace, self.memo.load - self.first_load)
-            active.trace = self
-            return self._replay(call, result)
+            return None if self.abandoned else self._replay(call, result)
         except DotfuseError as error:
             self.abandoned = error.with_traceback(None)
         except (Abandoned, Exception):  # the next try meets the function's own error again
@@ -136,6 +170,8 @@ class Recording(Tracer):
         finally:
             active.trace, self.positions, self.captured = outer, {}, {}
             self.begin_segment()
+        if self.memo.load - self.first_load > MAX_OPS // 64:  # it is not worth its memory
+            self.memo.forget()
         return None
 
     def _stand_in(self, call: Call, place: int) -> Any:
@@ -156,9 +192,7 @@ class Recording(Tracer):
             self.is_aliased = True
             self.stop("a write to an array that overlaps another")
         leaves: list[Any] = []
-        structure = trees.flatten(result, leaves, MAX_WATCHED)
-        if any(id(x) in self.containers or id(x) in self.watches.outside for x in trees.containers_in([result], ())):
-            self.stop("returning a container that the function did not make")
+        structure = trees.flatten(self._opened(result, set()), leaves, MAX_WATCHED)
         leaves = list(map(self.adopted, leaves))
         picks, outputs = self._picks(leaves)
         copied, count = [], len(outputs)
@@ -177,13 +211,33 @@ class Recording(Tracer):
             feeds=feeds,
             captured=captured,
             layouts=list(map(layout_of, captured)),
-            watches=[] if self.settings.pure else self.watches.all(),
+            watches=[] if self.trusts else self.watches.all(),
             pinned={place: trees.exact(call.leaves[place]) for place in self.pinned},
             written=[self.positions[storage] for storage in written],
             copied=copied,
             structure=structure,
             picks=picks,
         )
+
+    def _opened(self, thing: Any, seen: set[int]) -> Any:
+        """A result in which each new object is a container."""
+        kind, is_old = type(thing), id(thing) in self.containers or id(thing) in self.watches.outside
+        is_object = (
+            not is_old
+            and hasattr(thing, "__dict__")
+            and kind.__new__ is object.__new__
+            and not hasattr(kind, "__slots__")
+        )
+        if not (trees.is_container(kind) or (is_object and not kind.__module__.startswith(("dotfuse.", "numpy")))):
+            return thing
+        if id(thing) in self.containers or (not isinstance(thing, tuple) and (is_old or id(thing) in seen)):
+            self.stop("returning a container that is not new, or one twice")
+        seen.add(id(thing))
+        if not trees.is_container(kind):
+            self.watches.enter(kind)
+            return trees.Instance(kind, self._opened(vars(thing), seen))
+        items = [self._opened(item, seen) for item in (thing.values() if kind in trees.MAPPINGS else thing)]
+        return trees.assemble(kind, thing, items)
 
     def _picks(self, leaves: list[Any]) -> tuple[list[Pick], list[Output]]:
         distinct = {id(leaf): leaf for leaf in leaves}.values()

@@ -55,8 +55,13 @@ def drained(function: Callable[..., Any], items: Iterable[Any], /, *more: Any, *
     return function([item for item in items], *more, **options)  # noqa: C416
 
 
-def from_pairs(pairs: Iterable[Any], /, **more: Any) -> dict[Any, Any]:
-    return {key: value for key, value in pairs} | more  # noqa: C416
+def from_pairs(kind: type, pairs: Iterable[Any], /, **more: Any) -> Any:
+    return kind({key: value for key, value in pairs}, **more)  # noqa: C416
+
+
+def iterator(special: Callable[[Any], Any], iterable: Any) -> Any:
+    items = special(iterable)
+    return natively(iter, items) if items is iterable else iter(items)
 
 
 def constructed(kind: type, /, *arguments: Any, **options: Any) -> Any:

@@ -86,6 +86,10 @@ class Memo:
         fresh.compiles, fresh.longest_trace = self.compiles, self.longest_trace
         return fresh
 
+    def forget(self) -> None:
+        self.built.clear()
+        self.load = 0
+
     def remember(self, key: Any, function: Callable[..., Any], *arguments: Any, nbytes: int = 0) -> Any:
         with located(user_source()):
             made = function(*arguments)

@@ -25,6 +25,7 @@ _KEYED_BY_CONTENT = 1 << 16  # bytes
 
 class _Active(threading.local):
     trace: Any = None  # None too while code that is not traced runs
+    handed: Any = None  # what a lazy run has given to other code
     call: Any = None  # the trace of the call that is under way
 
 

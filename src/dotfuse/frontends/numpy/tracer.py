@@ -23,6 +23,7 @@ from dotfuse.frontends.numpy.trace import Storage, Trace, active, settled
 from dotfuse.runtime.arrays import is_addressable
 
 Thunk = Callable[[], Any]
+_QUIET = {"ignore", "warn"}
 HANDLERS: dict[int, Callable[["Tracer", "Step"], Thunk]] = {}  # for built-in functions, by identity
 
 
@@ -56,7 +57,9 @@ class Step:
         if function is getattr or function is setattr or type(function) is kinds.Method:
             member = function.__name__ if type(function) is kinds.Method else arguments[1]
             return f"{blame.name_of(arguments[0].__class__)}.{member}"
-        if function is instrument.unknown or function is instrument.stored or function is kinds.natively:
+        if any(
+            function is each for each in (instrument.unknown, instrument.stored, instrument.imported, kinds.natively)
+        ):
             return "this statement"
         if getattr(function, "__module__", None) in (instrument.__name__, "_operator"):
             return f"this use of {' and '.join(dict.fromkeys(blame.name_of(x.__class__) for x in arguments))}"
@@ -73,10 +76,11 @@ def hook(site: Site, function: Any, /, *arguments: Any, **options: Any) -> Thunk
         return tracer.take(site, Step(function, arguments, options))
     if function is instrument.looped:
         return given(tracer is not None or bool(settled))
-    if settled and id(function) not in HANDLERS:
-        return Step(function, arguments, options).realised().run()
-    # The others do not look inside a list, which may be long.
-    return partial(function, *(map(real_if_settled, arguments) if settled else arguments), **options)
+    if not settled:
+        return partial(function, *arguments, **options)
+    if id(function) in kinds.SHALLOW:
+        return partial(function, *map(real_if_settled, arguments), **options)
+    return Step(function, arguments, options).realised().run()
 
 
 def given(value: Any) -> Thunk:
@@ -101,15 +105,11 @@ class Tracer(Trace):
 
     @abstractmethod
     def store(self, step: Step, holder: Any) -> Thunk:
-        """A step that puts its operands in `holder`: its first one, ABSENT for a variable, or None for a new object."""
+        """A step that puts its operands in `holder`, which is ABSENT for a variable and None for a new object."""
 
     @abstractmethod
     def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
         """A step that cannot be traced."""
-
-    @abstractmethod
-    def stop(self, reason: DotfuseError) -> None:
-        """Trace no more of this call."""
 
     @abstractmethod
     def adopted(self, thing: Any) -> Any:
@@ -119,8 +119,9 @@ class Tracer(Trace):
     def is_safe_iterator(self, thing: Any) -> bool:
         """Whether it gives its next item with no code run unseen."""
 
-    def entering(self, function: Any, code: instrument.Instrumented) -> None:
+    def entering(self, function: Any, code: instrument.Instrumented, call: Thunk) -> Thunk:
         """A Python function is about to be followed."""
+        return call
 
     def reading(self, owner: Any, name: str, stored: Any) -> None:
         """An attribute is about to be read. `stored` is what the class has under that name."""
@@ -178,10 +179,12 @@ class Tracer(Trace):
         """Another installed package is followed only while that puts off computing a traced array."""
         if type(function) is not FunctionType:
             return False
+        if type(wrapped := vars(function).get("__wrapped__")) is FunctionType and self.is_followed(wrapped, step):
+            return True  # a decorator's
         if blame.is_library(scope := function.__globals__):
             return scope is vars(respelled)
         is_users = blame.package_of(scope) == self.settings.package or not blame.is_installed(scope)
-        return is_users or any(isinstance(x, Proxy) for x in step.objects())
+        return is_users or (bool(self.storages) and any(isinstance(x, Proxy) for x in step.objects()))
 
     def follow(self, step: Step) -> Thunk:
         function = step.function
@@ -189,10 +192,9 @@ class Tracer(Trace):
             return step.run()
         if not (code := self.is_followed(function, step) and instrument.instrumented(function.__code__, hook)):
             return self.leave(step)
-        self.entering(function, code)
         copy = FunctionType(code.code, function.__globals__, None, function.__defaults__, function.__closure__)
         copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
-        return partial(copy, *step.arguments, **step.options)
+        return self.entering(function, code, partial(copy, *step.arguments, **step.options))
 
     def borrow(self, array: np.ndarray) -> Traced:
         """A traced array that reads and writes the user's memory."""
@@ -206,6 +208,8 @@ class Tracer(Trace):
 
     def by_rule(self, step: Step) -> Any:
         """The traced result. Or, if the library cannot trace this for whatever reason, an error that says why."""
+        if not _QUIET.issuperset(np.geterr().values()) and any(hasattr(x, "dtype") for x in step.objects()):
+            return blame.unsupported("a step that is to raise floating-point errors")
         self.in_rule, self.missed = True, None
         try:
             result = traced_call(step.function, *replace_proxies((tuple(step.arguments), step.options), self.adopted))

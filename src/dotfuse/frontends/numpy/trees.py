@@ -20,6 +20,13 @@ class Static(NamedTuple):
     value: Any
 
 
+class Instance(NamedTuple):
+    """It stands for a new object among a call's results, and is put together as one."""
+
+    kind: type
+    attributes: dict[str, Any]
+
+
 def is_container(kind: type) -> bool:
     if kind is tuple or kind is list or kind in MAPPINGS:
         return True
@@ -27,6 +34,9 @@ def is_container(kind: type) -> bool:
 
 
 def assemble(kind: Any, keys: Any, items: list[Any]) -> Any:
+    if kind is Instance:
+        vars(made := object.__new__(items[0])).update(items[1])
+        return made
     if kind in MAPPINGS:
         return kind(zip(keys, items, strict=True))
     return kind(items) if kind is tuple or kind is list else tuple.__new__(kind, items)
@@ -39,14 +49,14 @@ def exact(value: Any) -> Hashable:
 
 def value_key(value: Any) -> Any:
     """A key that tells 1, 1.0 and True apart, and the two zeros."""
-    if isinstance(value, tuple | frozenset):
+    if isinstance(value, tuple | list | frozenset):
         return type(value), tuple(map(value_key, value))
     return type(value), exact(value) if isinstance(value, float | complex | np.inexact) else value
 
 
 def flatten(thing: Any, leaves: list[Any], most: int, depth: int = 0) -> Structure:
     kind = type(thing)
-    if kind is np.ndarray or not is_container(kind):
+    if kind is np.ndarray or not is_container(kind) or (kind.__dictoffset__ and vars(thing)):
         leaves.append(thing)
         return None
     if depth > MAX_DEPTH or len(leaves) + len(thing) > most:
@@ -69,8 +79,7 @@ def containers_in(things: Iterable[Any], leaves: Sequence[Any]) -> Iterator[Any]
     """At any depth, but not inside `leaves`."""
     for thing in things:
         if is_container(type(thing)) and not any(thing is leaf for leaf in leaves):
-            if not isinstance(thing, tuple):
-                yield thing
+            yield thing
             yield from containers_in(thing.values() if type(thing) in MAPPINGS else thing, leaves)
 
 

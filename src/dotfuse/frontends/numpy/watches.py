@@ -30,6 +30,7 @@ def _has_contents(container: Any, contents: list[Any]) -> bool:
 class Watches:
     def __init__(self) -> None:
         self.outside: dict[int, Any] = {}  # all that existed before the call and is within its reach, by identity
+        self.variables: set[str] = set()  # of closures
         self.size = 0
         self._watches: dict[tuple[int, str], Watch] = {}
         self._facts = _Facts()
@@ -69,15 +70,16 @@ class Watches:
         self._watches[id(holder), name] = Attribute(weakref.proxy(holder) if is_weak else holder, name, value)
         return value
 
-    def function(self, function: Any, globals_read: Iterable[str]) -> None:
+    def function(self, function: Any, globals_read: Iterable[str], is_argument: bool) -> None:
         for name in globals_read:
             if self._item(function.__globals__, name) is ABSENT:
                 self._item(function.__builtins__, name)
         if id(function) in self.outside:
-            self._attribute(function, "__code__")
+            self._attribute(function, "__code__", is_argument)
             for name in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, name):
-                    self.enter(self._attribute(function, name))
+                    self.enter(self._attribute(function, name, is_argument))
+            self.variables.update(function.__code__.co_freevars)
             for cell in function.__closure__ or ():
                 self.enter(self._attribute(cell, "cell_contents"))
 
