@@ -73,9 +73,6 @@ class Constant(NDArrayOperatorsMixin):
         return getattr(self.array, name)
 
     def __getitem__(self, key: Any) -> Any:
-        for part in key if isinstance(key, tuple) else (key,):
-            if hasattr(type(part), "index_into"):  # a traced index, whose values NumPy cannot read
-                return part.index_into(self, key)
         return self.array[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays import strided
+from dotfuse.arrays.strided import Order
 from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.trace import Storage, active, current
-from dotfuse.frontends.numpy.views import Order, View
+from dotfuse.frontends.numpy.views import View
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import ALL, ArrayType, DType, Shape
@@ -131,7 +133,7 @@ def known(array: np.ndarray, fill: Any = None) -> Any:
     """A new array that nothing else refers to, as a traced array whose values are known."""
     if array.dtype not in ALL or not array.flags.writeable:
         return array
-    storage = Storage(active.trace, None, views.memory_order(array.shape, array.strides), array)
+    storage = Storage(active.trace, None, strided.memory_order(array.shape, array.strides), array)
     storage.known, storage.fill = True, fill
     return Traced(storage, array.dtype, array.shape)
 
@@ -148,7 +150,7 @@ def _read(storage: Node, order: Order | None, view: View) -> Node:
 def _write(storage: Node, order: Order | None, view: View, value: Node) -> Node:
     if order is None:
         return views.write(storage, view, value)
-    return build.transpose(views.write(build.transpose(storage, order), view, value), views.inverse(order))
+    return build.transpose(views.write(build.transpose(storage, order), view, value), strided.inverse(order))
 
 
 def real_if_settled(thing: Any) -> Any:
@@ -193,7 +195,7 @@ class Traced(Dispatching, Proxy):
 
     @property
     def order(self) -> Order | None:
-        return self.storage.order if self.window is None else views.memory_order(self.shape, self.window.strides)
+        return self.storage.order if self.window is None else strided.memory_order(self.shape, self.window.strides)
 
     @property
     def node(self) -> Node:
@@ -265,10 +267,6 @@ class Traced(Dispatching, Proxy):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         dispatch(operator.setitem, (self, key, value), {})
-
-    def index_into(self, constant: Any, key: Any) -> Any:
-        """`constant[key]`, where this array is part of `key`."""
-        return dispatch(operator.getitem, (constant, key), {})
 
     def apply_graph(self, function: Callable[..., Sequence[Node]], operands: Sequence[Any]) -> list["Traced"]:
         """Record `function(*nodes)`. This is how the eager primitives take part in a trace."""

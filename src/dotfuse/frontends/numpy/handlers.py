@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.frontends.numpy import blame, instrument, kinds, respelled
+from dotfuse.frontends.numpy import blame, instrument, kinds
 from dotfuse.frontends.numpy.array import Partial, Proxy, Traced
 from dotfuse.frontends.numpy.kinds import Method, class_attribute, collect, is_plain_container
+from dotfuse.frontends.numpy.library import respelled
 from dotfuse.frontends.numpy.realising import realised
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.tracer import HANDLERS, Step, Thunk, Tracer, given
@@ -113,20 +114,16 @@ def _get(tracer: Tracer, step: Step) -> Thunk:
     has_fallback = "__getattr__" in vars(owner) if kind is ModuleType else class_attribute(kind.__mro__, "__getattr__")
     if getattr(lookup, "__objclass__", None) not in kinds.PLAIN_LOOKUPS:
         return tracer.leave(step)
-    if has_fallback and (type(stored) is property or (stored is ABSENT and name not in getattr(owner, "__dict__", ()))):
+    own = vars(owner) if kind.__dictoffset__ else {}
+    if has_fallback and (type(stored) is property or (stored is ABSENT and name not in own)):
         return tracer.leave(step)
     if type(stored) is property and step.function is getattr and len(step.arguments) == 2 and kind is not super:
         tracer.reading(owner, name, stored)
         return given(stored) if issubclass(kind, type) else tracer.perform(Step(stored.fget, (owner,), {}))
     is_field = type(stored) is GetSetDescriptorType and name in ("__class__", "__name__")
-    is_field |= (
-        not hasattr(type(stored), "__set__")
-        and name in getattr(owner, "__dict__", ())
-        and not issubclass(kind, type | super)
-    )
-    if hasattr(type(stored), "__get__") and not (
-        type(stored) in _BINDING or is_field or isinstance(stored, kinds.Inlined)
-    ):
+    is_shadowed = not (hasattr(type(stored), "__set__") or issubclass(kind, type | super)) and name in own
+    runs_code = hasattr(type(stored), "__get__") and type(stored) not in _BINDING
+    if runs_code and not (is_field or is_shadowed or isinstance(stored, kinds.Inlined)):
         return tracer.leave(step)
     tracer.reading(owner, name, stored)
     return step.run()
@@ -171,18 +168,8 @@ def _is_inert(thing: Any) -> bool:
     return is_plain or (kind is Traced and bool(thing.shape))
 
 
-@handles(
-    instrument.iterated,
-    instrument.advanced,
-    instrument.spliced,
-    len,
-    next,
-    list,
-    tuple,
-    dict,
-    OrderedDict,
-    *kinds.ITERATORS,
-)
+@handles(instrument.iterated, instrument.advanced, instrument.spliced, *kinds.ITERATORS)
+@handles(len, next, list, tuple, dict, OrderedDict)
 def _iterate(tracer: Tracer, step: Step) -> Thunk:
     """These take items from their operands, and do nothing with them."""
     function, arguments = step.function, step.arguments

@@ -6,13 +6,13 @@ import logging
 import pickle
 import sys
 import threading
-import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 from types import MethodType
 from typing import Any, overload
+from weakref import ref
 
 import numpy as np
 
@@ -40,6 +40,7 @@ OUTGROWN = 4  # a plain call that takes this many times longer than the traced o
 _RACED = frozenset(2 * 4**n for n in range(12))  # after these lazy runs, the plain function gets a try
 EXACT_VERDICTS = 16  # after so many choices of the plain function, one holds for all arguments of like kinds and sizes
 _LOOSE = frozenset({int, float, complex, tuple, list, dict, *SCALARS})
+_ANY_NUMBER_OF = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _MISS = object()
 
 
@@ -48,9 +49,7 @@ class _Signature:
 
     def __init__(self, objects: Sequence[Any], on_death: Callable[[Any], Any]) -> None:
         # Each is in the key by its address, which no other object may take.
-        self.objects = [
-            weakref.ref(x, on_death) if type(x).__weakrefoffset__ else x for x in objects if has_identity(x)
-        ]
+        self.objects = [ref(x, on_death) if type(x).__weakrefoffset__ else x for x in objects if has_identity(x)]
         self.replays: tuple[Replay, ...] = ()
         self.tries = 2  # at recording; the first call may set things up
         self.obstacle: DotfuseError | None = None  # why the last recording was given up
@@ -128,9 +127,8 @@ class Jitted(Inlined):
         structure, leaves = self._flatten(arguments, options)
         try:
             if self._nested and (nested := self._nested.get(structure)) is not None:
-                result = nested.call(
-                    *([x.value if type(x) is Static else x for x in leaves] if self._settings.static else leaves)
-                )
+                values = [x.value if type(x) is Static else x for x in leaves] if self._settings.static else leaves
+                result = nested.call(*values)
                 if result is not _MISS:
                     return result
             call = Call(arguments, options, structure, leaves)
@@ -168,7 +166,7 @@ class Jitted(Inlined):
                 signature.replays = tuple(other for other in signature.replays if other is not replay)
         if not self._can_record(signature, call):
             return None, None
-        self._memo = memo = self._memo.renewed()
+        (memo := self._memo).trim()
         recording, compiles = Recording(memo, signature.literals, self._settings), memo.compiles
         fresh = recording.record(self._function, call)
         self._repeats += memo.compiles == compiles
@@ -178,7 +176,7 @@ class Jitted(Inlined):
         return fresh, recording
 
     def _run_lazily(self, signature: _Signature, call: Call, recording: Recording | None) -> tuple[Any, LazyRun]:
-        self._memo = memo = self._memo.renewed()
+        (memo := self._memo).trim()
         run = LazyRun(memo, signature.literals, self._settings, signature.compiles)
         run.account = None if self._has_logged else Account([], {}, memo.name)
         run.done = recording.done if recording else {}
@@ -202,11 +200,7 @@ class Jitted(Inlined):
     def _log(self, run: LazyRun, obstacle: DotfuseError | None) -> None:
         if run.account is not None and (run.account.breaks or not run.pays):
             self._has_logged, (reason, _) = True, next(iter(run.account.breaks.values()), (obstacle, 0))
-            how = (
-                "runs in parts, or on NumPy if that proves quicker"
-                if run.pays
-                else "is left to NumPy, since its parts are too small to repay tracing"
-            )
+            how = "runs in parts, or on NumPy if quicker" if run.pays else "is left to NumPy, as tracing costs more"
             why = f": {reason.cause}\n  {reason.source}" if reason else ""
             log.warning("dotfuse: %s %s%s\n  compile(...).explain() gives each break.", self._memo.name, how, why)
 
@@ -224,16 +218,9 @@ class Jitted(Inlined):
             nested = self._nested.get(call.structure)
             dispatcher = self._nested.add(call.structure, Dispatcher(lambda *_: _MISS)) if nested is None else nested
             finish = functools.partial(replay.finish)
-        dispatcher.add(
-            call.leaves,
-            replay.segment.compiled.routine,
-            feeds=[
-                replay.captured[feed - count] if type(feed) is int and feed >= count else feed for feed in replay.feeds
-            ],
-            returns=returns,
-            watches=replay.watches,
-            finish=finish if returns is None else None,
-        )
+        feeds = [replay.captured[x - count] if type(x) is int and x >= count else x for x in replay.feeds]
+        routine, last = replay.segment.compiled.routine, finish if returns is None else None
+        dispatcher.add(call.leaves, routine, feeds=feeds, returns=returns, watches=replay.watches, finish=last)
 
     def _finish(self, replay: Replay, results: Sequence[np.ndarray], *arguments: Any) -> Any:
         try:
@@ -244,10 +231,8 @@ class Jitted(Inlined):
 
     def compile(self, /, *arguments: Any, **options: Any) -> Executable:
         """Compile for arguments like these. A function that cannot be recorded is run, on copies of their arrays."""
-        call, recipe = (
-            Call(arguments, options, *self._flatten(arguments, options)),
-            (_compile, (self, arguments, options)),
-        )
+        call = Call(arguments, options, *self._flatten(arguments, options))
+        recipe = _compile, (self, arguments, options)
         if call.structure is None:
             raise LimitError(f"compile takes at most {MAX_WATCHED} arguments, nested at most {trees.MAX_DEPTH} deep")
         bound = Jitted(self._function, self._settings._replace(traces_all=True))
@@ -272,9 +257,8 @@ class Jitted(Inlined):
         for number, (wanted, given) in enumerate(zip(types, _types(call), strict=True)):
             if wanted != given:
                 kind = ShapeError if wanted.partition("[")[0] == given.partition("[")[0] else DTypeError
-                raise kind(
-                    f"argument {number} is {given}, but the function was compiled for {wanted}", blame.user_source()
-                )
+                cause = f"argument {number} is {given}, but the function was compiled for {wanted}"
+                raise kind(cause, blame.user_source())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self, instance)
@@ -343,11 +327,7 @@ def _static_places(function: Callable[..., Any], numbers: Any, names: Any) -> fr
             places |= {place % len(positional), positional[place]}
         elif place in positional:
             places.add(positional.index(place))
-        elif (
-            place not in {p.name for p in parameters}
-            and (inspect.Parameter.VAR_KEYWORD if isinstance(place, str) else inspect.Parameter.VAR_POSITIONAL)
-            not in kinds
-        ):
+        elif place not in {p.name for p in parameters} and _ANY_NUMBER_OF[type(place) is str] not in kinds:
             raise ArgumentError(f"{place!r} cannot be static: the function has no such parameter", blame.user_source())
     return frozenset(places)
 

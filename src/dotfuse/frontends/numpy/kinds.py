@@ -58,21 +58,8 @@ OPERATORS = frozenset(
     {*BINARY, *COMPARISONS, *UNARY.values(), operator.setitem, operator.delitem, operator.contains, abs, divmod, round}
 )
 # These look at their operands but not inside them, and keep none.
-SHALLOW = frozenset(
-    map(
-        id,
-        (
-            *OPERATORS - {operator.setitem, operator.iadd, operator.ior},
-            getattr,
-            hasattr,
-            isinstance,
-            type,
-            len,
-            operator.is_,
-            tested,
-        ),
-    )
-)
+_ASKING = (getattr, hasattr, isinstance, type, len, operator.is_, tested)
+SHALLOW = frozenset(map(id, (*OPERATORS - {operator.setitem, operator.iadd, operator.ior}, *_ASKING)))
 # These hold on to their operands, and iterate over them later.
 ITERATORS = frozenset(
     {iter, zip, enumerate, reversed}
@@ -92,8 +79,9 @@ _PURE = [
 ]
 _PURE_IDS = frozenset(map(id, _PURE))
 _IMPURE_NUMPY = ("save", "array2string", "array_repr", "array_str")  # they use files or the printing options
+_SETTINGS = (np.dtype, np.finfo, np.iinfo, np.errstate)
 _DISPATCHER = type(np.sum)
-SCIPY_FUNCTIONS = {("scipy.special._logsumexp", name) for name in ("softmax", "log_softmax", "logsumexp")}
+SCIPY = {("scipy.special._logsumexp", name) for name in ("softmax", "log_softmax", "logsumexp")}
 
 
 def is_pure(function: Any) -> bool:
@@ -107,9 +95,7 @@ def is_pure(function: Any) -> bool:
         return function.__module__.startswith("numpy") and not function.__name__.startswith(_IMPURE_NUMPY)
     if kind is BuiltinFunctionType:
         return function.__module__ in ("math", "cmath")
-    return kind is FunctionType and (
-        is_primitive(function) or (function.__module__, function.__name__) in SCIPY_FUNCTIONS
-    )
+    return is_primitive(function) or (kind is FunctionType and (function.__module__, function.__name__) in SCIPY)
 
 
 def is_primitive(function: Any) -> bool:
@@ -122,9 +108,7 @@ def makes_post_op(function: Any) -> bool:
 
 def is_value(thing: Any) -> bool:
     """Whether it never changes and holds no array."""
-    return (
-        type(thing) in ATOMS or is_pure(thing) or issubclass(type(thing), np.dtype | np.finfo | np.iinfo | np.errstate)
-    )
+    return type(thing) in ATOMS or is_pure(thing) or issubclass(type(thing), _SETTINGS)
 
 
 def is_constant(thing: Any) -> bool:

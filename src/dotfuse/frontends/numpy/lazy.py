@@ -4,7 +4,7 @@ import math
 import operator
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FunctionType, GeneratorType
 from typing import Any
 
@@ -42,6 +42,7 @@ MAX_COMPILES = 8  # for one instruction, whose shapes or offsets must then depen
 _LIGHT = kinds.SHALLOW | {id(operator.setitem), id(operator.iadd)}
 _HOLDERS = kinds.ARRAYS | kinds.MUTABLE | {Traced, tuple}
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
+_STORED = "an array is stored"
 _PRODUCTS = frozenset({"matmul", "dot", "inner", "tensordot"})
 
 
@@ -63,6 +64,10 @@ def _has_arrays(step: Step) -> bool:
     """A long list is known by its first items."""
     operands = [x[:2] if type(x) is list else x for x in (*step.arguments, *step.options.values())]
     return any(isinstance(x, np.ndarray | Proxy) for x in kinds.collect(operands, []))
+
+
+def _overlaps(things: list[Any], arrays: Iterable[np.ndarray]) -> bool:
+    return any(type(x) in kinds.ARRAYS and np.may_share_memory(x, array) for array in arrays for x in things)
 
 
 def _view(array: np.ndarray, key: Any) -> np.ndarray | None:
@@ -125,9 +130,7 @@ class LazyRun(Tracer):
     def _expose(self, arrays: list[Any]) -> None:
         """They may be about to be written to. If they are a tensor's memory, its contents will tell."""
         for key, memory in self.lent.items():
-            if key not in self.contents and any(
-                type(x) is np.ndarray and np.may_share_memory(x, memory) for x in arrays
-            ):
+            if key not in self.contents and _overlaps(arrays, [memory]):
                 self.contents[key] = memory.tobytes()
 
     def stop(self, reason: DotfuseError) -> None:
@@ -137,9 +140,7 @@ class LazyRun(Tracer):
         active.call = active.trace = None  # the rest runs as it is, `finally` blocks too
         self.saved = 0
         if self.settings.strict:
-            self.abandoned = type(reason)(
-                reason.cause, reason.source, reason.hint or "Move it out, or drop strict=True."
-            )
+            self.abandoned = type(reason)(reason.cause, reason.source, reason.hint or "It runs without strict=True.")
             raise Abandoned
 
     def _note(self, reason: Callable[[], DotfuseError]) -> None:
@@ -188,13 +189,11 @@ class LazyRun(Tracer):
         return thunk
 
     def store(self, step: Step, holder: Any) -> Thunk:
-        _, name, is_free = step.arguments if holder is ABSENT and len(step.arguments) > 1 else (None, "", True)
+        name, is_free = step.variable if holder is ABSENT else ("", True)
         is_safe = not is_free and name not in active.handed.variables  # its own variable, which no closure took out
         if self._may_hold_proxies(step) and not is_safe:
             kept = 0 if holder is None or holder is ABSENT else 1  # the holder may be long, and stays where it is
-            rest, step.options = realised(
-                (tuple(step.arguments[kept:]), step.options), lambda: self._split("an array is stored")
-            )
+            rest, step.options = realised((tuple(step.arguments[kept:]), step.options), lambda: self._split(_STORED))
             step.arguments = *step.arguments[:kept], *rest
         return step.run()
 
@@ -219,7 +218,7 @@ class LazyRun(Tracer):
         is_lazy = self.traces_all or any(issubclass(type(x), Proxy) for x in arrays)
         if arguments and type(target := arguments[0]) in kinds.ARRAYS:
             view = _view(target, arguments[1]) if function in _SUBSCRIPTS else None
-            if function is operator.setitem and not is_lazy and self._is_borrowed([target]):
+            if function is operator.setitem and not is_lazy and _overlaps([target], self.inputs):
                 self._split("this changes an array that a lazy one has yet to read")
             if function is getattr or (function in _SUBSCRIPTS and not is_lazy):
                 return step.run()
@@ -228,18 +227,11 @@ class LazyRun(Tracer):
                 return step.run()
             if view is not None:
                 step = Step(function, (view, (), *arguments[2:]), {})
-        if not (is_lazy or _work(arrays) >= SMALL or self._is_borrowed(arrays)):
+        if not (is_lazy or _work(arrays) >= SMALL or _overlaps(arrays, self.inputs)):  # NumPy may write to them
             return step.run()
-        result = self._traced(step, arrays)
-        return (
-            self.leave(Step(function, arguments, step.options), result)
-            if isinstance(result, DotfuseError)
-            else given(result)
-        )
-
-    def _is_borrowed(self, arrays: list[Any]) -> bool:
-        """If not, NumPy may write to them."""
-        return any(type(x) in kinds.ARRAYS and np.may_share_memory(x, s.array) for x in arrays for s in self.borrowed)
+        if isinstance(result := self._traced(step, arrays), DotfuseError):
+            return self.leave(Step(function, arguments, step.options), result)
+        return given(result)
 
     def adopted(self, thing: Any) -> Any:
         if type(thing) in kinds.ARRAYS and id(thing) not in self.wrappers and not is_frozen(thing):
@@ -257,11 +249,8 @@ class LazyRun(Tracer):
         results = result if issubclass(type(result), tuple | list) else [result]
         if not self.settings.strict:
             result = next((x.reason for x in results if isinstance(x, Partial)), result)
-        if (
-            np.memmap in map(type, arrays)
-            and not self.undo
-            and any(type(x) is Traced and x.storage.borrowed for x in results)
-        ):
+        is_view = not self.undo and any(type(x) is Traced and x.storage.borrowed for x in results)
+        if is_view and np.memmap in map(type, arrays):
             result = blame.unsupported("a view of a memory map")
         if self.memo.load > load:
             self.new_sites.add(self.place)

@@ -16,10 +16,11 @@ import numpy as np
 
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.constant import is_frozen
-from dotfuse.frontends.numpy import blame, kinds, respelled, trees
+from dotfuse.frontends.numpy import blame, kinds, trees
 from dotfuse.frontends.numpy.array import Proxy, Traced
 from dotfuse.frontends.numpy.calls import NUMBER_TYPES, Call
 from dotfuse.frontends.numpy.instrument import Instrumented, Site
+from dotfuse.frontends.numpy.library import respelled
 from dotfuse.frontends.numpy.library.indexing import Picked
 from dotfuse.frontends.numpy.library.operands import lift
 from dotfuse.frontends.numpy.replay import Fixed, Pick, Replay, ViewOf, layout_of
@@ -72,12 +73,9 @@ class Recording(Tracer):
         return lambda: self.done.setdefault(key, call())
 
     def store(self, step: Step, holder: Any) -> Thunk:
-        if (
-            holder is ABSENT
-        ):  # a global, or else a closure's variable with its name and whether it is another function's
-            is_outside = len(step.arguments) == 1 or (step.arguments[2] and step.arguments[1] in self.watches.variables)
-        else:
-            is_outside = id(holder) in self.watches.outside
+        name, is_free = step.variable if holder is ABSENT else ("", False)
+        is_outside = is_free and name in ("", *self.watches.variables)
+        is_outside |= holder is not ABSENT and id(holder) in self.watches.outside
         if id(holder) in self.containers or (is_outside and not self.trusts):
             self.stop("a change that outlives the call")
         return self.leave(step) if is_outside else step.run()
@@ -109,16 +107,9 @@ class Recording(Tracer):
 
     def comparing(self, a: Any, b: Any) -> None:
         """Whether two arguments are one object is not part of a call's key."""
-        given = [
-            id(x) in self.containers or (type(x) is Traced and x.storage.borrowed and not x.window) for x in (a, b)
-        ]
-        others = [x for x, is_given in zip((a, b), given, strict=True) if not is_given]
-        if (
-            a is not b
-            and a.__class__ is b.__class__
-            and any(given)
-            and all(id(x) in self.watches.outside for x in others)
-        ):
+        given = [x for x in (a, b) if id(x) in self.containers or (type(x) is Traced and x.storage.borrowed)]
+        are_old = len(given) + sum(id(x) in self.watches.outside for x in (a, b)) > 1
+        if given and are_old and a is not b and a.__class__ is b.__class__:
             self.stop("comparing the identities of arguments")
 
     def entering(self, function: Any, code: Instrumented, call: Thunk) -> Thunk:
@@ -161,7 +152,6 @@ class Recording(Tracer):
             self._check_watches()
             # NumPy's error state is in the context, which must be as it was however the function ends.
             result = contextvars.copy_context().run(self._run_and_close, Step(function, arguments, options))
-            self.memo.longest_trace = max(self.memo.longest_trace, self.memo.load - self.first_load)
             return None if self.abandoned else self._replay(call, result)
         except DotfuseError as error:
             self.abandoned = error.with_traceback(None)
@@ -170,8 +160,7 @@ class Recording(Tracer):
         finally:
             active.trace, self.positions, self.captured = outer, {}, {}
             self.begin_segment()
-        if self.memo.load - self.first_load > MAX_OPS // 64:  # it is not worth its memory
-            self.memo.forget()
+        self.memo.trim(self.first_load + MAX_OPS // 64)  # a long trace is not worth its memory
         return None
 
     def _stand_in(self, call: Call, place: int) -> Any:
@@ -222,19 +211,13 @@ class Recording(Tracer):
     def _opened(self, thing: Any, seen: set[int]) -> Any:
         """A result in which each new object is a container."""
         kind, is_old = type(thing), id(thing) in self.containers or id(thing) in self.watches.outside
-        is_object = (
-            not is_old
-            and hasattr(thing, "__dict__")
-            and kind.__new__ is object.__new__
-            and not hasattr(kind, "__slots__")
-        )
-        if not (trees.is_container(kind) or (is_object and not kind.__module__.startswith(("dotfuse.", "numpy")))):
+        is_new = not is_old and kind.__new__ is object.__new__ and not kind.__module__.startswith(("dotfuse.", "numpy"))
+        if not (trees.is_container(kind) or (is_new and kind.__dictoffset__ and not hasattr(kind, "__slots__"))):
             return thing
         if id(thing) in self.containers or (not isinstance(thing, tuple) and (is_old or id(thing) in seen)):
             self.stop("returning a container that is not new, or one twice")
         seen.add(id(thing))
         if not trees.is_container(kind):
-            self.watches.enter(kind)
             return trees.Instance(kind, self._opened(vars(thing), seen))
         items = [self._opened(item, seen) for item in (thing.values() if kind in trees.MAPPINGS else thing)]
         return trees.assemble(kind, thing, items)
@@ -271,7 +254,3 @@ class Recording(Tracer):
                 picks[id(leaf)] = Result(len(outputs), x.is_scalar)
                 outputs.append(Output(x.node, x.order))
         return [picks[id(leaf)] for leaf in leaves], outputs
-
-
-def _effect() -> DotfuseError:
-    return blame.unsupported("a change to an object that outlives the call")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dotfuse.arrays import strided
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.numpy import trees, views
 from dotfuse.frontends.numpy.calls import Call
@@ -17,7 +18,7 @@ from dotfuse.runtime.foreign import count_write
 
 class ViewOf(NamedTuple):
     base: Result | Argument
-    order: views.Order | None
+    order: strided.Order | None
     view: views.View
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dotfuse import compiler
+from dotfuse.arrays.strided import Order
 from dotfuse.errors import DotfuseError, Source
 from dotfuse.frontends.numpy.blame import user_source
-from dotfuse.frontends.numpy.views import Order
 from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.layout import dense_strides
 from dotfuse.plan.options import Options
@@ -76,19 +76,12 @@ class Memo:
         self.compiled: Cache[Any, compiler.Compiled] = Cache(MAX_COMPILED, partial(_forget_ops, self.built))
         self.compiles, self.seconds_compiling = 0, 0.0
         self.load = 0
-        self.longest_trace = 0
 
-    def renewed(self) -> "Memo":
-        """This memo, or an empty one if it has grown too large. Traces under way keep the one that they began with."""
-        if len(self.compiled) < MAX_COMPILED and self.load < MAX_REMEMBERED + 4 * self.longest_trace:
-            return self
-        fresh = Memo(self.name, self.allow_excess_precision)
-        fresh.compiles, fresh.longest_trace = self.compiles, self.longest_trace
-        return fresh
-
-    def forget(self) -> None:
-        self.built.clear()
-        self.load = 0
+    def trim(self, most: int = MAX_REMEMBERED) -> None:
+        """Forget the ops if they are more than so many."""
+        if self.load > most:
+            self.built.clear()
+            self.load = 0
 
     def remember(self, key: Any, function: Callable[..., Any], *arguments: Any, nbytes: int = 0) -> Any:
         with located(user_source()):

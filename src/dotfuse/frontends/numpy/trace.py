@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays.strided import Order
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.constant import is_frozen, snapshot
 from dotfuse.frontends.numpy.blame import TracingError, user_source
 from dotfuse.frontends.numpy.segments import Check, Literals, Memo, Output, Segment, Settings
 from dotfuse.frontends.numpy.trees import exact
-from dotfuse.frontends.numpy.views import Order, address
+from dotfuse.frontends.numpy.views import address
 from dotfuse.ir import build, ops
 from dotfuse.ir.constants import interned
 from dotfuse.ir.graph import Node

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays import strided
 from dotfuse.errors import DotfuseError
-from dotfuse.frontends.numpy import blame, instrument, kinds, respelled, views
+from dotfuse.frontends.numpy import blame, instrument, kinds
 from dotfuse.frontends.numpy.array import Proxy, Traced, real_if_settled, replace_proxies
 from dotfuse.frontends.numpy.instrument import Site
-from dotfuse.frontends.numpy.library import traced_call
+from dotfuse.frontends.numpy.library import respelled, traced_call
 from dotfuse.frontends.numpy.realising import realised
 from dotfuse.frontends.numpy.trace import Storage, Trace, active, settled
 from dotfuse.runtime.arrays import is_addressable
@@ -50,6 +51,11 @@ class Step:
 
     def realised(self, compute: Callable[[], None] | None = None) -> "Step":
         return Step(*realised((self.function, tuple(self.arguments), self.options), compute))
+
+    @property
+    def variable(self) -> tuple[str, bool]:
+        """For a store to one: its name in a closure, if it is not a global, and whether it is another function's."""
+        return (self.arguments[1], self.arguments[2]) if len(self.arguments) > 1 else ("", True)
 
     @property
     def name(self) -> str:
@@ -200,7 +206,7 @@ class Tracer(Trace):
         """A traced array that reads and writes the user's memory."""
         if not is_addressable(array):
             raise blame.unsupported(f"an array of {array.dtype}{'' if array.flags.aligned else ' that is misaligned'}")
-        order = None if array.flags.c_contiguous else views.memory_order(array.shape, array.strides)
+        order = None if array.flags.c_contiguous else strided.memory_order(array.shape, array.strides)
         storage = Storage(self, self.input(np.asarray(array)), order, array)
         storage.borrowed, storage.writeable = True, array.flags.writeable
         self.borrowed[storage] = len(self.inputs) - 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays.strided import Order
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced, traced
 from dotfuse.frontends.numpy.library.operands import (
@@ -20,7 +21,6 @@ from dotfuse.frontends.numpy.library.operands import (
     positions,
 )
 from dotfuse.frontends.numpy.library.shapes import is_fortran, real_view
-from dotfuse.frontends.numpy.views import Order
 from dotfuse.ir.types import INEXACT
 
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # NumPy's enumeration, which SciPy passes

@@ -33,10 +33,10 @@ def traced_call(function: Any, arguments: Sequence[Any], options: dict[str, Any]
         return _joined(first, arguments[1])
     is_member = type(function) is kinds.Method or function is getattr or function is len
     if function in kinds.OPERATORS or (is_member and type(first) is not np.ufunc):
+        if function in (operator.getitem, operator.setitem) and not isinstance(first, Proxy):
+            return dispatch(function, arguments, options)
         if any(isinstance(x, Proxy) for x in arguments):
             return function(*arguments, **options)
-        if function is operator.getitem or function is operator.setitem:
-            return dispatch(function, arguments, options)
     if kinds.is_primitive(function):
         return function(*arguments, **options)
     is_unknown = holds_unknown(arguments) or holds_unknown(options.values())
@@ -65,7 +65,7 @@ def traced_call(function: Any, arguments: Sequence[Any], options: dict[str, Any]
         return function(*arguments, **options)
     if parts := [x for x in kinds.collect((arguments, options), []) if isinstance(x, Partial)]:
         return parts[0].__array_function__(function, (), arguments, options)
-    if (name := (function.__module__, function.__name__)) in kinds.SCIPY_FUNCTIONS:
+    if (name := (function.__module__, function.__name__)) in kinds.SCIPY:
         return FUNCTIONS[name[1]](*arguments, **options)
     return dispatch(function, arguments, options, force=True)
 

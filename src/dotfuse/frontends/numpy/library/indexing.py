@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dotfuse.arrays import strided
 from dotfuse.errors import OutOfRangeError, ShapeError
 from dotfuse.frontends.constant import Constant
-from dotfuse.frontends.numpy import blame, views
+from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Proxy, Traced, holds_unknown, replace_proxies, traced
 from dotfuse.frontends.numpy.library.masks import Nonzero, Selection, select
 from dotfuse.frontends.numpy.library.operands import (
@@ -169,7 +170,7 @@ def _scatter(x: Node, value: Node, how: str | None, dims: tuple[int, ...], place
     vectors, walking, shape = _addressing(x, dims, place, indices)
     if 0 in shape:
         return x
-    combiner = build.combiner(how, x.dtype) if how else views.replace_combiner(x.dtype)
+    combiner = build.combiner(how, x.dtype) if how else strided.replace_combiner(x.dtype)
     last = vectors.rank - 1
     return ops.scatter(
         x,

@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dotfuse.arrays import strided
+from dotfuse.arrays.strided import Order
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.constant import Constant
-from dotfuse.frontends.numpy import blame, views
+from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import FUNCTIONS, Proxy, Traced, dispatch, holds_unknown, replace_proxies, traced
 from dotfuse.frontends.numpy.library.forms import check_settings, positional_names
 from dotfuse.frontends.numpy.scalars import Number, plain_number
 from dotfuse.frontends.numpy.trace import current, emit
-from dotfuse.frontends.numpy.views import Order
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import dense_strides
@@ -58,7 +59,7 @@ def lift(thing: Any) -> Any:
         return thing
     trace = current()
     if kind is np.ndarray:
-        return traced(trace.capture(thing), views.memory_order(thing.shape, thing.strides), scalar=False)
+        return traced(trace.capture(thing), strided.memory_order(thing.shape, thing.strides), scalar=False)
     if kind is Number:
         return thing.array if thing.is_live else lift(thing.value)
     if kind is Constant:
@@ -182,7 +183,7 @@ def in_memory_order(x: Any, order: Sequence[int] | None) -> Any:
     """A new array, laid out as NumPy's would be. That decides whether reshaping it gives a view."""
     if type(x) is not Traced or x.ndim < 2:
         return x
-    return traced(x.node, views.memory_order(x.shape, dense_strides(x.shape, order)))
+    return traced(x.node, strided.memory_order(x.shape, dense_strides(x.shape, order)))
 
 
 def fortran_if(x: Any, like: Any) -> Any:

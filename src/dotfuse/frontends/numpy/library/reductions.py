@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dotfuse.arrays import strided
 from dotfuse.errors import ShapeError
-from dotfuse.frontends.numpy import blame, views
+from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced, traced
 from dotfuse.frontends.numpy.library.operands import (
     axes_of,
@@ -48,11 +49,11 @@ def _reduce(monoid: str, x: Node, axes: tuple[int, ...], keepdims: bool, dtype: 
     return build.reshape(total, [1 if dim in axes else size for dim, size in enumerate(x.shape)]) if keepdims else total
 
 
-def _kept_order(x: Traced, axes: tuple[int, ...], shape: tuple[int, ...]) -> views.Order | None:
+def _kept_order(x: Traced, axes: tuple[int, ...], shape: tuple[int, ...]) -> strided.Order | None:
     if x.order is None or len(shape) < 2:
         return None
     strides = [stride for dim, stride in enumerate(x.layout.strides) if dim not in axes or len(shape) == x.ndim]
-    return views.memory_order(shape, strides)
+    return strided.memory_order(shape, strides)
 
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""Array logic over nodes, written once for every front end."""
