@@ -405,3 +405,10 @@ def test_explain_folds_the_turns_of_an_unrolled_loop():
     executable = jit(eliminate).compile(np.eye(40))
     assert len(executable.kernels) > 30 and len(executable.explain().splitlines()) < 60
     assert "times from these lines" in executable.explain()
+
+
+@WRAPPERS
+def test_arrays_that_kernels_cannot_hold_are_left_as_they_are(wrap):
+    assert wrap(lambda x: x.ravel() + 1)(np.ones((1,) * 34)).tolist() == [2]
+    swapped, text = wrap(lambda n: (np.array(n, ">i4"), np.array([n], "U3")))(128)
+    assert (swapped.dtype, swapped.item(), text.tolist()) == (np.dtype(">i4"), 128, ["128"])

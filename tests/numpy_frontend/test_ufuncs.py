@@ -41,12 +41,14 @@ def check_together(ufuncs, dtype, ulps):
     usable = {}
     for ufunc in ufuncs:
         operands = operands_for(ufunc, dtype)
+        if ufunc is np.reciprocal and operands[0].dtype.kind in "iu":
+            operands = [x[x != 0] for x in operands]  # NumPy leaves that one to the CPU
         try:
             usable[ufunc] = operands, plainly(ufunc, *operands)
         except TypeError:
             with pytest.raises(TypeError):
                 dotfuse.jit(ufunc)(*operands)
-    results = dotfuse.jit(lambda groups: [u(*g) for u, g in zip(usable, groups, strict=True)])(
+    results = dotfuse.jit(lambda groups: [u(*g) for u, g in zip(usable, groups, strict=True)], strict=True)(
         [g for g, _ in usable.values()]
     )
     failures = []

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced
-from dotfuse.frontends.numpy.kinds import SCIPY_FUNCTIONS
+from dotfuse.frontends.numpy.kinds import SCIPY
 from dotfuse.frontends.numpy.library import formulas, ufuncs
 from dotfuse.ir.types import ALL
 
@@ -23,7 +23,7 @@ def _covered():
         for name, x in vars(module).items():
             if name[0] != "_" and callable(x) and (type(x) is np.ufunc or x in FUNCTIONS) and x is not np.ufunc:
                 found.setdefault(x, f"{module.__name__}.{name}")
-    for name in (*formulas.WIDENED, *ufuncs.OPCODES, *(name for _, name in sorted(SCIPY_FUNCTIONS))):
+    for name in (*formulas.WIDENED, *ufuncs.OPCODES, *(name for _, name in sorted(SCIPY))):
         if not hasattr(np, name):
             found[getattr(scipy.special, name)] = f"scipy.special.{name}"
     return found

@@ -6,7 +6,7 @@ import numpy as np
 
 from dotfuse.errors import DTypeError
 from dotfuse.ir.layout import Layout, Strides, dense_strides
-from dotfuse.ir.types import NAMES
+from dotfuse.ir.types import MAX_RANK, NAMES
 from dotfuse.runtime.foreign import from_foreign
 
 
@@ -24,7 +24,7 @@ def as_array(thing: Any) -> np.ndarray:
 def is_addressable(array: np.ndarray) -> bool:
     """Whether generated code can use this array where it lies."""
     flags = array.flags
-    if array.dtype not in NAMES or not flags.aligned:
+    if array.dtype not in NAMES or not flags.aligned or array.ndim > MAX_RANK:
         return False
     steps = zip(array.shape, array.strides, strict=True)
     return flags.c_contiguous or all(size == 1 or stride % array.itemsize == 0 for size, stride in steps)

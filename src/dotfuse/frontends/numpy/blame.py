@@ -141,7 +141,7 @@ def explained(ours: Callable[[], DotfuseError | None]) -> Iterator[None]:
         found = ours()
         lines = [Source(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
         kind = next(base for base in type(error).__mro__ if "._" not in base.__module__)
-        if found is None or isinstance(found, REFUSALS) or not isinstance(found, kind):
+        if found is None or found is error or isinstance(found, REFUSALS) or not isinstance(found, kind):
             raise
         if found.source not in (*lines, user_source()):
             raise

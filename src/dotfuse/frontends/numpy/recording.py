@@ -232,7 +232,7 @@ class Recording(Tracer):
         outputs: list[Output] = []
         picks: dict[int, Pick] = {}
         for leaf in distinct:
-            if type(leaf) is not Traced and type(leaf) is not np.ndarray:
+            if type(leaf) is not Traced and not (type(leaf) is np.ndarray and is_addressable(leaf)):
                 if not (isinstance(leaf, Proxy) or kinds.is_value(leaf) or id(leaf) in self.watches.outside):
                     self.stop(f"returning a new {type(leaf).__name__}")
                 picks[id(leaf)] = Fixed(leaf.plain() if isinstance(leaf, Proxy) else leaf)

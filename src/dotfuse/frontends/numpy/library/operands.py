@@ -312,6 +312,8 @@ def _graph_results(function: Callable[..., Sequence[Node]], *nodes: Node) -> lis
     return list(function(*nodes))
 
 
-@implements(Traced.apply_graph, numbers=True)
 def _apply_graph(function: Callable[..., Sequence[Node]], operands: Sequence[Any]) -> list[Traced]:
     return [as_ndarray(result) for result in record(_graph_results, function, *map(lift, operands))]
+
+
+FUNCTIONS[Traced.apply_graph] = _apply_graph
