@@ -6,8 +6,8 @@ from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import F32
 from dotfuse.passes.pipeline import legalise, optimise
-from dotfuse.plan.options import Options
 from dotfuse.plan.pipeline import plan_program
+from dotfuse.program.options import Options
 from dotfuse.targets.families import AVX512_BF16
 from dotfuse.targets.host import Caches, Machine
 

@@ -1,42 +1,57 @@
 """Compiles graphs for made-up machines, so that small inputs take the paths that large ones would."""
 
 import contextlib
-from unittest import mock
+from dataclasses import replace
 
 import numpy as np
 
 from dotfuse import compiler
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.types import BF16, F16, F64, INEXACT
-from dotfuse.plan import chains, cost, fusion, grids, loops, order, products
-from dotfuse.plan.options import Options
+from dotfuse.nests.verifier import verify
+from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import element_strides
-from dotfuse.targets.host import Caches
+from dotfuse.targets.host import Caches, Machine, host_target
+
+_CRAMPED = {
+    "threads": {"hand_over": 40},
+    "core": {"built_in": 0},
+    "chains": {"run": 256, "hand_overs": 2500},
+    "sums": {"run": 64, "column_run": 8, "product_run": 40, "product_results": 200},
+    "fusion": {"triangle_side": 15},
+}
+_machines = []
+
+
+def with_costs(target, **groups):
+    changed = {name: getattr(target.costs, name)._replace(**numbers) for name, numbers in groups.items()}
+    return replace(target, costs=target.costs._replace(**changed))
+
+
+def cramped_machine(target, threads=3):
+    """Tiny caches and low thresholds: blocks, chains, splits, triangles and threads from a few hundred elements."""
+    return Machine(with_costs(target, **_CRAMPED), Caches(1 << 10, 16 << 10, 64 << 10), threads)
 
 
 @contextlib.contextmanager
-def cramped(threads=3):
-    """Tiny caches and low thresholds: blocks, chains, splits, triangles and threads from a few hundred elements."""
-    settings = [
-        (compiler, "host_caches", lambda: Caches(1 << 10, 16 << 10, 64 << 10)),
-        (compiler, "get_num_threads", lambda: threads),
-        *((module, "PARALLEL_CYCLES", 40) for module in (cost, loops, chains)),
-        (grids, "MIN_RUN", 256),
-        (order, "RUN", 64),
-        (order, "COLUMN_RUN", 8),
-        (loops, "SMALL_CYCLES", 0),
-        (products, "SPLIT_RUN", 40),
-        (products, "SPLIT_RESULTS", 200),
-        (fusion, "SYMMETRIC_FROM", 15),
-    ]
-    with contextlib.ExitStack() as stack:
-        for module, name, value in settings:
-            stack.enter_context(mock.patch.object(module, name, value))
+def planned_for(machine):
+    """Within it, `compiled` and `check` use this machine."""
+    _machines.append(machine)
+    try:
         yield
+    finally:
+        _machines.pop()
+
+
+def cramped(threads=3):
+    return planned_for(cramped_machine(host_target(), threads))
 
 
 def compiled(graph, arrays, **options):
-    return compiler.compile_graph(graph, Options(argument_strides=tuple(map(element_strides, arrays)), **options))
+    """The nests are verified after each stage."""
+    strides = tuple(map(element_strides, arrays))
+    settings = Options(argument_strides=strides, observe=lambda stage, items: verify(items), **options)
+    return compiler.compile_graph(graph, settings, *_machines[-1:])
 
 
 def check(graph, arrays, **options):

@@ -4,7 +4,7 @@ import numpy as np
 
 from dotfuse.compiler import compile_graph
 from dotfuse.hlo.parser import parse
-from dotfuse.plan.program import Callback, KernelInfo, Program
+from dotfuse.program.steps import Callback, KernelInfo, Program
 from dotfuse.runtime.routine import Routine
 from dotfuse.targets.host import host_target
 

@@ -6,9 +6,9 @@ import itertools
 import llvmlite.binding as llvm
 import numpy as np
 
-from dotfuse.codegen.builder import Module
 from dotfuse.codegen.elementwise import emit_term
-from dotfuse.plan.formula import Term, constant_term
+from dotfuse.codegen.llvm.builder import Module
+from dotfuse.nests.terms import Term, constant_term
 from dotfuse.targets.host import available_targets
 
 llvm.initialize_all_targets()

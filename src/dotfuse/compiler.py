@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from dotfuse.ir.graph import Graph
 from dotfuse.passes.pipeline import legalise, optimise
-from dotfuse.plan.options import Options
 from dotfuse.plan.pipeline import plan_program
+from dotfuse.program.options import Options
 from dotfuse.runtime.caches import constants_of, graph_holdings
 from dotfuse.runtime.routine import Routine, run_once
 from dotfuse.runtime.threads import get_num_threads
@@ -23,8 +23,12 @@ class Compiled(NamedTuple):
         return self.routine.holdings + graph_holdings(self.graph)
 
 
-def compile_graph(graph: Graph, options: Options = Options()) -> Compiled:  # noqa: B008
-    machine = Machine(host_target(), host_caches(), get_num_threads())
+def this_machine() -> Machine:
+    return Machine(host_target(), host_caches(), get_num_threads())
+
+
+def compile_graph(graph: Graph, options: Options = Options(), machine: Machine | None = None) -> Compiled:  # noqa: B008
+    machine = machine or this_machine()
     optimised = optimise(graph, allow_excess_precision=options.allow_excess_precision)
     core = legalise(optimised, machine.target)
     program = plan_program(core, options, machine, lambda setup: run_once(setup, machine.target))

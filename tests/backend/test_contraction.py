@@ -8,7 +8,7 @@ from machines import check, compiled, cramped, random_array
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import BF16, C64, F16, F32, F64, S8, S16, S32, S64, U8
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
 from dotfuse.targets.host import available_targets
 
 TARGETS = [target.name for target in available_targets()]

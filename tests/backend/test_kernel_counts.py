@@ -3,7 +3,7 @@ import pytest
 from large_graphs import add, attention, graph_of, matmul, planned, softmax
 
 import dotfuse
-from dotfuse.plan.program import Chain, leaves
+from dotfuse.program.steps import Chain, leaves
 
 
 def test_a_product_and_two_additions_are_one_kernel_in_the_written_order():

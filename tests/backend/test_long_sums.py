@@ -7,8 +7,8 @@ from machines import check, compiled, cramped, random_array
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import BF16, F32, S8, S32
-from dotfuse.plan import products
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
+from dotfuse.schedule.products import choice as products
 
 
 def product_graph(a, b, kind, dtype=F32):

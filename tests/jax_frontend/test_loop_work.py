@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import dotfuse.jax
-from dotfuse.plan.program import Branch, Loop, leaves
+from dotfuse.program.steps import Branch, Loop, leaves
 
 TURNS = 5
 

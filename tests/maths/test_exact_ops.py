@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from vector_code import TARGETS, assembly, assert_identical, random_bits, run_op, write_op
 
-from dotfuse.codegen.builder import Module
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.interpreter import evaluate

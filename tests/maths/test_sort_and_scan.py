@@ -8,12 +8,12 @@ from dotfuse.ir import ops
 from dotfuse.ir.build import combiner, scalar, scalar_graph
 from dotfuse.ir.layout import dense_strides
 from dotfuse.ir.types import C128, F32, F64, PRED, S8, S32, S64, U16, U32, U64, ArrayType
-from dotfuse.plan.formula import formula_of
-from dotfuse.plan.program import Address, Array, Operand, Program, Space
-from dotfuse.plan.scan import plan_scan
-from dotfuse.plan.sort import key_of, plan_sort
+from dotfuse.nests.terms import formula_of
+from dotfuse.program.steps import Address, Array, PlacedArray, Program, Space
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.routine import Routine
+from dotfuse.schedule.special.scan import plan_scan
+from dotfuse.schedule.special.sort import key_of, plan_sort
 from dotfuse.targets.host import Caches, Machine
 
 each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
@@ -25,7 +25,7 @@ def run(op, *arrays, target=TARGETS[-1], **attributes):
     arguments = tuple(Array(ArrayType(x.dtype, x.shape), element_strides(x)) for x in arrays)
     results = tuple(Array(found, dense_strides(found.shape)) for found in node.types)
     inputs, outputs = (
-        [Operand(Address(space, i, 0), *array) for i, array in enumerate(group)]
+        [PlacedArray(Address(space, i, 0), *array) for i, array in enumerate(group)]
         for space, group in ((Space.ARGUMENT, arguments), (Space.RESULT, results))
     )
     launch = (plan_scan if node.op == "scan" else plan_sort)(node, inputs, outputs, Machine(target, Caches(), 2))

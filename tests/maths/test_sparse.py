@@ -7,11 +7,11 @@ from vector_code import TARGETS
 import dotfuse
 from dotfuse.errors import DTypeError, ShapeError
 from dotfuse.ir.types import BF16, F32, ArrayType
-from dotfuse.plan.program import Array
-from dotfuse.plan.sparse import Sparse, plan_sparse
 from dotfuse.primitives import sparse
+from dotfuse.program.steps import Array
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.routine import Routine
+from dotfuse.schedule.special.sparse import Sparse, plan_sparse
 from dotfuse.targets.host import Caches, Machine
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dotfuse
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
 from dotfuse.targets.host import available_targets
 
 

@@ -4,7 +4,7 @@ from primitive_samples import assert_same, bf16, sample
 
 import dotfuse
 from dotfuse import post
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
 
 NAMES = "add subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal"
 

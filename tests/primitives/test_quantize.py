@@ -5,7 +5,7 @@ import pytest
 from primitive_samples import assert_close, assert_same, bf16, sample, wide
 
 import dotfuse
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
 
 KINDS = {"int8": 127, "int4": 7}
 

@@ -34,7 +34,7 @@ def test_a_kernel_is_compiled_once_and_kept_private(folder):
 def test_a_second_process_neither_compiles_nor_imports_a_generator(folder):
     code = """
         from dotfuse.runtime.loader import compile_count
-        print(dotfuse.add(np.arange(3), 1), compile_count(), "dotfuse.codegen.builder" in sys.modules)
+        print(dotfuse.add(np.arange(3), 1), compile_count(), "dotfuse.codegen.llvm.builder" in sys.modules)
     """
     assert run_python(code, PYTHONHASHSEED="1") == "[1 2 3] 1 True"
     assert run_python(code, PYTHONHASHSEED="2") == "[1 2 3] 0 False"

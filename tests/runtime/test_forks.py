@@ -33,7 +33,7 @@ def test_forks_all_through_a_first_use(name):
     assert run_python(FORK + code) == "[0, 0, 0, 0]"
 
 
-@pytest.mark.parametrize("module", ["dotfuse.frontends.hlo", "llvmlite.binding", "dotfuse.codegen.builder"])
+@pytest.mark.parametrize("module", ["dotfuse.frontends.hlo", "llvmlite.binding", "dotfuse.codegen.llvm.builder"])
 def test_a_fork_in_the_middle_of_an_import(module, tmp_path):
     code = f"""
         from importlib.machinery import SourceFileLoader

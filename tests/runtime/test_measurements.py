@@ -4,7 +4,7 @@ from runtime_samples import COUNT_UP, ones, scaling
 
 import dotfuse
 from dotfuse.ir.types import F32, F64
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
 from dotfuse.runtime import loader
 from dotfuse.runtime.limits import measure_limits
 from dotfuse.runtime.native.peaks import sums_in_flight

@@ -2,7 +2,7 @@ import pytest
 from large_graphs import attention, graph_of, planned
 
 from dotfuse.ir.types import BF16, F32
-from dotfuse.plan.program import Chain, leaves
+from dotfuse.program.steps import Chain, leaves
 from dotfuse.targets.families import AVX2, AVX512_BF16, NEON
 
 

@@ -10,7 +10,7 @@ from machines import compiled
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import BF16, F16, F32, F64, S32, U8
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
 from dotfuse.runtime.loader import assembly
 from dotfuse.targets.host import available_targets
 

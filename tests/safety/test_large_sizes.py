@@ -9,7 +9,7 @@ from large_graphs import add, graph_of, matmul, planned
 
 import dotfuse
 from dotfuse.ir.types import U8
-from dotfuse.plan.program import leaves
+from dotfuse.program.steps import leaves
 
 NO_RESERVE = 0x4000  # Linux's MAP_NORESERVE, which Python names only from 3.13
 

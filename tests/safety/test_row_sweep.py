@@ -6,7 +6,7 @@ import re
 import pytest
 import row_sweep
 
-from dotfuse.codegen.builder import Module
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.ir.types import U8, U16, U32, U64
 from dotfuse.runtime.emitter import assembly_of
 from dotfuse.targets.families import AVX512

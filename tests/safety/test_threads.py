@@ -11,7 +11,7 @@ from machines import compiled
 
 import dotfuse
 from dotfuse.ir.interpreter import evaluate
-from dotfuse.plan.program import Chain, leaves
+from dotfuse.program.steps import Chain, leaves
 
 LARGE = {
     "square": (matmul, (2048, 2048), (2048, 2048)),

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from dotfuse.codegen.llvm.values import Value, llvm_type, mangled
 from dotfuse.codegen.maths.floats import FORMATS, at_least, at_most, bits, magnitude, with_sign
-from dotfuse.codegen.values import Value, llvm_type, mangled
 from dotfuse.ir.types import BF16, F16, F32, F64, INTEGERS, NARROW_FLOATS, S32, SIGNED, U32, U64, DType, unsigned_like
+from dotfuse.targets.families import Ability
 
 
 class _Narrow(NamedTuple):
@@ -41,7 +42,7 @@ def convert(x: Value, dtype: DType) -> Value:
 
 
 def _has_f16(x: Value) -> bool:
-    return x.b.target.architecture == "aarch64" or "f16c" in x.b.target.features
+    return Ability.F16_CONVERSION in x.b.target.abilities
 
 
 def _half_type(x: Value) -> str:

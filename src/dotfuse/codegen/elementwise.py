@@ -11,14 +11,14 @@ from functools import partial
 
 import numpy as np
 
-from dotfuse.codegen.builder import Builder
 from dotfuse.codegen.conversions import convert, reduce_precision
 from dotfuse.codegen.lanes import interleaved
+from dotfuse.codegen.llvm.builder import Builder
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths import exponential, floats, integers, logarithm, powers, sigmoids, trigonometry
 from dotfuse.codegen.maths.ordering import compare, maximum, minimum
-from dotfuse.codegen.values import Value
 from dotfuse.ir.types import C64, C128, COMPLEX, F32, F64, PRED, real_part
-from dotfuse.plan.formula import Formula, Term
+from dotfuse.nests.terms import Formula, Term
 
 Table = dict[str, Callable[..., Value]]
 

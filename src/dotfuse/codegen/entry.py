@@ -1,9 +1,9 @@
 """The start of every kernel: its signature, addresses and parameters."""
 
-from dotfuse.codegen.builder import Module
-from dotfuse.codegen.values import Index, Pointer, Value
+from dotfuse.codegen.llvm.builder import Module
+from dotfuse.codegen.llvm.values import Index, Pointer, Value
 from dotfuse.ir.types import S64, DType
-from dotfuse.plan.parameters import Number, Slot
+from dotfuse.program.parameters import Number, Slot
 
 KERNEL_SYMBOL = "kernel"
 

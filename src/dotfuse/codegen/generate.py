@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from importlib import import_module
 
-from dotfuse.codegen.builder import Module
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.targets.families import Target
 
 # By the spec's class: the module and the function that write it. They load at first use, which a warm cache avoids.
@@ -20,5 +20,5 @@ _GENERATORS = {
 def generate(spec: Hashable, target: Target) -> str:
     name, function = _GENERATORS[type(spec).__name__]
     module = Module(target)
-    getattr(import_module(f"dotfuse.codegen.{name}"), function)(module, spec)
+    getattr(import_module(f"dotfuse.codegen.kernels.{name}"), function)(module, spec)
     return module.text()

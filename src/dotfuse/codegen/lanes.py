@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from dotfuse.codegen.builder import Builder
-from dotfuse.codegen.values import Index, Pointer, Value
+from dotfuse.codegen.llvm.builder import Builder
+from dotfuse.codegen.llvm.values import Index, Pointer, Value
 from dotfuse.ir.types import S32, S64
 
 # Past this many vector loads for one vector of lanes, a gather is quicker.
@@ -15,7 +15,7 @@ _MAX_WINDOWS = 8
 _MAX_REACH = 1 << 30
 
 
-class Spread(NamedTuple):
+class LaneSpan(NamedTuple):
     """Lanes as a small block of indices, in row-major order. With `valid`, only so many of the first axis's exist."""
 
     axes: tuple[int, ...] = ()
@@ -52,21 +52,21 @@ class Spread(NamedTuple):
         return sum(parts[1:], parts[0])
 
 
-def load_lanes(b: Builder, at: Pointer, strides: Sequence[Index], spread: Spread, *, fixed: bool) -> Value:
+def load_lanes(b: Builder, at: Pointer, strides: Sequence[Index], span: LaneSpan, *, fixed: bool) -> Value:
     """A scalar if every lane is the same element. Lanes that do not exist hold anything."""
-    pattern = spread.pattern(strides)
-    if spread.lanes == 1 or (pattern is not None and not any(pattern)):
+    pattern = span.pattern(strides)
+    if span.lanes == 1 or (pattern is not None and not any(pattern)):
         return b.load(at, fixed=fixed)
-    if pattern == list(range(spread.lanes)):
-        return b.load(at, spread.lanes, spread.mask(b), fixed=fixed)
-    outer = strides[spread.axes[0]]
-    if pattern is not None and isinstance(outer, int) and (spread.valid is None or outer >= 0):
+    if pattern == list(range(span.lanes)):
+        return b.load(at, span.lanes, span.mask(b), fixed=fixed)
+    outer = strides[span.axes[0]]
+    if pattern is not None and isinstance(outer, int) and (span.valid is None or outer >= 0):
         end: Index | None = None
-        if spread.valid is not None and outer:
-            end = (spread.valid - 1) * outer + max(pattern[: spread.lanes // spread.counts[0]]) + 1
+        if span.valid is not None and outer:
+            end = (span.valid - 1) * outer + max(pattern[: span.lanes // span.counts[0]]) + 1
         if (shuffled := _load_and_shuffle(b, at, pattern, end, fixed)) is not None:
             return shuffled
-    return b.gather(at, spread.offsets(b, strides), spread.mask(b), fixed=fixed)
+    return b.gather(at, span.offsets(b, strides), span.mask(b), fixed=fixed)
 
 
 def _load_and_shuffle(b: Builder, at: Pointer, pattern: list[int], end: Index | None, fixed: bool) -> Value | None:
@@ -107,13 +107,13 @@ def _load_and_shuffle(b: Builder, at: Pointer, pattern: list[int], end: Index | 
 
 
 def store_lanes(
-    b: Builder, at: Pointer, strides: Sequence[Index], spread: Spread, x: Value, mask: Value | None
+    b: Builder, at: Pointer, strides: Sequence[Index], span: LaneSpan, x: Value, mask: Value | None
 ) -> None:
-    x = b.splat(x, spread.lanes)
-    if spread.pattern(strides) == list(range(spread.lanes)) or spread.lanes == 1:
+    x = b.splat(x, span.lanes)
+    if span.pattern(strides) == list(range(span.lanes)) or span.lanes == 1:
         b.store(at, x, mask)
     else:
-        b.scatter(at, b.splat(spread.offsets(b, strides), spread.lanes), x, mask)
+        b.scatter(at, b.splat(span.offsets(b, strides), span.lanes), x, mask)
 
 
 def interleaved(b: Builder, rows: Sequence[Value]) -> Value:

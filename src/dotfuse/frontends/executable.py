@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dotfuse.compiler import Compiled
 from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, UnsupportedError
-from dotfuse.plan.program import KernelInfo, Launch, leaves
+from dotfuse.program.steps import KernelInfo, Launch, leaves
 
 if TYPE_CHECKING:
     from dotfuse.frontends.reports.profile import Profile

@@ -20,7 +20,7 @@ from dotfuse.ir.graph import Node
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import ALL, COMPLEX, FLOATS, INEXACT, NUMBERS, ArrayType, DType
-from dotfuse.plan.options import Options
+from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import as_array, element_strides
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.dispatch import Dispatcher, Result

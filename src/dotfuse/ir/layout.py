@@ -61,3 +61,11 @@ class Layout(NamedTuple):
     @property
     def is_row_major(self) -> bool:
         return self.merged().strides in ((), (1,))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple

@@ -1,1 +1,1 @@
-"""From a graph and a target to loop nests, tiles, tasks and buffers."""
+"""Runs lowering and scheduling in order, and gives their results addresses."""

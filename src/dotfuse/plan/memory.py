@@ -4,10 +4,10 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dotfuse.plan.buffers import Buffer
-from dotfuse.plan.cost import round_up
-from dotfuse.plan.items import Control, Item
-from dotfuse.plan.program import Space
+from dotfuse.ir.layout import round_up
+from dotfuse.nests.buffers import Buffer
+from dotfuse.nests.items import Control, Item
+from dotfuse.program.steps import Space
 
 ALIGNMENT = 64
 

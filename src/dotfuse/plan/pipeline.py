@@ -6,18 +6,19 @@ from itertools import zip_longest
 
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Layout, Strides
-from dotfuse.plan.buffers import Buffer, Stored
-from dotfuse.plan.chains import chained
-from dotfuse.plan.hoisting import with_packing_hoisted
-from dotfuse.plan.items import Control, Item, each_nest, rewritten
-from dotfuse.plan.lower import lower
-from dotfuse.plan.nest import Nest, Product
-from dotfuse.plan.options import Options
-from dotfuse.plan.order import split_long_sums
-from dotfuse.plan.products import prepare_product
-from dotfuse.plan.program import Array, Program, Space
-from dotfuse.plan.steps import Stepper
+from dotfuse.lower.graphs import lower
+from dotfuse.nests.buffers import Buffer, Stored
+from dotfuse.nests.items import Control, Item, each_nest, rewritten
+from dotfuse.nests.nest import Nest, Product
+from dotfuse.plan.stepper import Stepper
 from dotfuse.plan.weights import Runner, with_next_weights, with_packed_weights
+from dotfuse.program.options import Options
+from dotfuse.program.steps import Array, Program, Space
+from dotfuse.schedule.chains.joining import chained
+from dotfuse.schedule.context import Context
+from dotfuse.schedule.loops.order import split_long_sums
+from dotfuse.schedule.products.choice import prepare_product
+from dotfuse.schedule.products.hoisting import with_packing_hoisted
 from dotfuse.targets.host import Machine
 
 
@@ -32,16 +33,22 @@ def plan_program(graph: Graph, options: Options, machine: Machine, run: Runner) 
             results.append(_external(node, strides, Space.RESULT, len(results)))
         outputs.append(results[-1] if destination is None else arguments[destination])
 
-    def prepared(nest: Nest) -> Sequence[Item]:
-        is_product = isinstance(nest.fold, Product)
-        return prepare_product(nest, machine, options.specialise) if is_product else split_long_sums(nest)
+    context = Context(*machine, options.specialise, options.force)
 
-    items = each_nest(lower(graph, arguments, outputs), prepared)
-    items = each_nest(items, lambda nest: [with_packed_weights(nest, machine, run)])
-    items = rewritten(items, lambda run: with_packing_hoisted(run, machine.target))
+    def prepared(nest: Nest) -> Sequence[Item]:
+        return (prepare_product if isinstance(nest.reduction, Product) else split_long_sums)(nest, context)
+
+    def observed(stage: str, items: list[Item]) -> list[Item]:
+        if options.observe is not None:
+            options.observe(stage, items)
+        return items
+
+    items = observed("lowered", lower(graph, arguments, outputs, context.costs))
+    items = each_nest(each_nest(items, prepared), lambda nest: [with_packed_weights(nest, context, run)])
+    items = observed("packed", rewritten(items, lambda run: with_packing_hoisted(run, machine.target)))
     uses = Counter(_touches(items))
-    items = rewritten(items, lambda run: with_next_weights(chained(run, machine, uses), machine))
-    stepper = Stepper(items, machine, options.specialise)
+    items = observed("chained", rewritten(items, lambda run: with_next_weights(chained(run, context, uses), context)))
+    stepper = Stepper(items, context)
     return Program(
         arguments=_arrays(arguments),
         written=frozenset(number for number in options.destinations if number is not None),

@@ -8,13 +8,13 @@ import numpy as np
 
 from dotfuse.ir.constants import name_of
 from dotfuse.ir.types import U8, ArrayType
-from dotfuse.plan.buffers import Buffer
-from dotfuse.plan.items import Blocked, Item
-from dotfuse.plan.nest import Access, Nest, Packing
-from dotfuse.plan.products import packed_ahead
-from dotfuse.plan.program import Array, Program, Space
-from dotfuse.plan.steps import Stepper
-from dotfuse.targets.host import Machine
+from dotfuse.nests.buffers import Buffer
+from dotfuse.nests.items import Blocked, Item
+from dotfuse.nests.nest import Access, Nest, Packing
+from dotfuse.plan.stepper import Stepper
+from dotfuse.program.steps import Array, Program, Space
+from dotfuse.schedule.context import Context
+from dotfuse.schedule.products.factors import packed_ahead
 
 Runner = Callable[[Program], tuple[np.ndarray, ...]]
 
@@ -22,18 +22,18 @@ Runner = Callable[[Program], tuple[np.ndarray, ...]]
 _panels: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 
 
-def with_packed_weights(nest: Nest, machine: Machine, run: Runner) -> Nest:
+def with_packed_weights(nest: Nest, context: Context, run: Runner) -> Nest:
     if not (nest.tiling and nest.tiling.packing is Packing.AHEAD):
         return nest
-    pack, nest = packed_ahead(nest, machine.target)
+    pack, nest = packed_ahead(nest, context.target)
     buffer = pack.output.buffer
     assert buffer
     sources = [access.buffer.array for access in pack.accesses if access.buffer and access.buffer.array is not None]
     views = tuple(access[1:] for access in pack.accesses)
-    key = (tuple(map(name_of, sources)), views, pack.sizes, pack.terms, pack.tiling, machine.target)
+    key = (tuple(map(name_of, sources)), views, pack.sizes, pack.terms, pack.tiling, context.target)
     if (panels := _panels.get(key)) is None:
         buffer.space = Space.RESULT
-        stepper = Stepper([pack], machine, specialise=False)
+        stepper = Stepper([pack], context._replace(specialise=False))
         result = Array(ArrayType(U8, (buffer.nbytes,)), (1,))
         (panels,) = run(Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps))
         _panels[key] = panels
@@ -41,11 +41,11 @@ def with_packed_weights(nest: Nest, machine: Machine, run: Runner) -> Nest:
     return nest
 
 
-def with_next_weights(items: list[Item], machine: Machine) -> list[Item]:
+def with_next_weights(items: list[Item], context: Context) -> list[Item]:
     """Where weights cannot all stay in cache, tell each product whose weights come next."""
     nests = [nest for item in items for nest in (item.nests if isinstance(item, Blocked) else [item])]
     weights = {nest: panels for nest in nests if isinstance(nest, Nest) and (panels := _packed_weight(nest))}
-    if sum({id(panels.array): panels.nbytes for panels in weights.values()}.values()) <= machine.caches.l2:
+    if sum({id(panels.array): panels.nbytes for panels in weights.values()}.values()) <= context.caches.l2:
         return items
     order = list(weights.values())
     told: dict[Item, Nest] = {}
@@ -61,7 +61,7 @@ def with_next_weights(items: list[Item], machine: Machine) -> list[Item]:
 
 
 def _packed_weight(nest: Nest) -> Buffer | None:
-    if not (nest.fold and nest.tiling and nest.tiling.packing is Packing.AHEAD):
+    if not (nest.reduction and nest.tiling and nest.tiling.packing is Packing.AHEAD):
         return None
-    buffer = nest.leaves(nest.fold.inputs[1:])[0].buffer
+    buffer = nest.leaves(nest.reduction.inputs[1:])[0].buffer
     return buffer if buffer and buffer.space is Space.CONSTANT else None

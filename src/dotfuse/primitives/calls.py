@@ -11,7 +11,6 @@ from dotfuse.compiler import compile_graph
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Strides, dense_strides, interleaves
 from dotfuse.ir.types import Shape
-from dotfuse.plan.options import Options
 from dotfuse.primitives.binding import Binding
 from dotfuse.primitives.descriptor import order_by_stride
 from dotfuse.primitives.labels import Tensor
@@ -24,6 +23,7 @@ from dotfuse.primitives.operands import (
 )
 from dotfuse.primitives.recipe import Call, Descs, Recipe, ScalarRangeError
 from dotfuse.primitives.tracing import traced_call
+from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import as_array, element_strides, is_addressable
 from dotfuse.runtime.dispatch import Argument, Dispatcher, Result
 from dotfuse.runtime.foreign import count_write

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.compiler import this_machine
 from dotfuse.errors import DTypeError, ShapeError
 from dotfuse.ir.types import BF16, F32, ArrayType
-from dotfuse.plan.program import Array
-from dotfuse.plan.sparse import Sparse, plan_sparse, saving
 from dotfuse.primitives.matmul import matmul
 from dotfuse.primitives.operands import is_immutable, is_traced, readable
+from dotfuse.program.steps import Array
 from dotfuse.runtime.arrays import element_strides, is_addressable
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.routine import Routine
-from dotfuse.runtime.threads import get_num_threads
-from dotfuse.targets.host import Machine, host_caches, host_target
+from dotfuse.schedule.context import Context
+from dotfuse.schedule.special.sparse import Sparse, plan_sparse, saving
 
 _GLANCE, _SAMPLES = 64, 1024  # elements read to dismiss plainly dense data, and to estimate the density of the rest
 _LEAST_PRODUCTS = 1 << 22  # a smaller product takes less time than a look at its data
 
-_routines: Cache[tuple[Sparse, Machine], Routine] = Cache(256)
+_routines: Cache[tuple[Sparse, Context], Routine] = Cache(256)
 
 
 def sparse_matmul(
@@ -60,13 +60,13 @@ def _skipping_zeros(a: np.ndarray, b: np.ndarray, sides: list[int]) -> np.ndarra
     left, right = operands = tuple(Array(ArrayType(x.dtype, x.shape), element_strides(x)) for x in (a, b))
     if any(1 not in operand.strides for operand in operands):
         return None
-    machine = Machine(host_target(), host_caches(), get_num_threads())
+    context = Context(*this_machine())
     problems = [Sparse((left, right), side) for side in sides]
-    worthwhile = [problem for problem in problems if saving(problem, 0, machine) > 0]
-    savings = {problem: saving(problem, _density((a, b)[problem.side], _SAMPLES), machine) for problem in worthwhile}
+    worthwhile = [problem for problem in problems if saving(problem, 0, context) > 0]
+    savings = {problem: saving(problem, _density((a, b)[problem.side], _SAMPLES), context) for problem in worthwhile}
     if max(savings.values(), default=0) <= 0:
         return None
-    product, flags = _routine(max(savings, key=savings.__getitem__), machine).call(a, b)
+    product, flags = _routine(max(savings, key=savings.__getitem__), context).call(a, b)
     return None if flags.any() else product
 
 
@@ -81,8 +81,8 @@ def _sample_places(count: int, rows: int, columns: int) -> tuple[np.ndarray, np.
     return (steps * 2**0.5 % 1 * rows).astype(np.intp), (steps * 3**0.5 % 1 * columns).astype(np.intp)
 
 
-def _routine(problem: Sparse, machine: Machine) -> Routine:
-    if (routine := _routines.get((problem, machine))) is None:
-        routine = Routine(plan_sparse(problem, machine), machine.target)
-        _routines.add((problem, machine), routine, routine.holdings)
+def _routine(problem: Sparse, context: Context) -> Routine:
+    if (routine := _routines.get((problem, context))) is None:
+        routine = Routine(plan_sparse(problem, context), context.target)
+        _routines.add((problem, context), routine, routine.holdings)
     return routine

@@ -21,7 +21,8 @@ _SUFFIX, _PARTIAL = ".kernel", ".kernel-part"
 _KEY_LENGTH = 40
 _DISK_BLOCK = 4096
 _CHECKSUM_BYTES = blake2b.MAX_DIGEST_SIZE
-_SOURCE_FOLDERS = ("codegen", "ir", "plan", "runtime", "targets")  # all that decides what code a spec becomes
+# All that decides what code a spec becomes.
+_SOURCE_FOLDERS = ("codegen", "ir", "nests", "program", "runtime", "schedule", "targets")
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
 
 

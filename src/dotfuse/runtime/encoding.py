@@ -7,7 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dotfuse.plan.program import Address, Branch, Callback, Chain, Launch, Loop, Operand, Program, Space, Step, leaves
+from dotfuse.program.steps import (
+    Address,
+    Branch,
+    Callback,
+    Chain,
+    Launch,
+    Loop,
+    PlacedArray,
+    Program,
+    Space,
+    Step,
+    leaves,
+)
 from dotfuse.runtime import records
 from dotfuse.runtime.arrays import address_of
 from dotfuse.runtime.core import CORE, SPREAD
@@ -228,7 +240,7 @@ class _Memory:
         self.__array_interface__ = interface
 
 
-def _view(table: int, place: tuple[int, int], operand: Operand) -> np.ndarray:
+def _view(table: int, place: tuple[int, int], operand: PlacedArray) -> np.ndarray:
     dtype, shape = operand.type
     if 0 in shape:
         return np.empty(shape, dtype)

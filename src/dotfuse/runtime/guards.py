@@ -9,7 +9,7 @@ import numpy as np
 
 from dotfuse.ir.layout import Layout
 from dotfuse.ir.types import C64, C128, F32, F64, INTEGERS, PRED, DType, Shape
-from dotfuse.plan.program import Array
+from dotfuse.program.steps import Array
 from dotfuse.runtime import records
 from dotfuse.runtime.arrays import has_strides, is_addressable
 from dotfuse.runtime.encoding import Encoded

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dotfuse.ir.types import F32, F64, DType
-from dotfuse.plan.program import Address, KernelInfo, Launch, Program, Space
+from dotfuse.program.steps import Address, KernelInfo, Launch, Program, Space
 from dotfuse.runtime.arrays import address_of
 from dotfuse.runtime.encoding import encode
 from dotfuse.runtime.loader import NativeSpec

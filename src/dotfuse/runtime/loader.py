@@ -53,7 +53,7 @@ def forget_kernels() -> None:
 
 def llvm_ir(spec: Hashable, target: Target) -> str:
     if isinstance(spec, NativeSpec):
-        from dotfuse.codegen.builder import Module
+        from dotfuse.codegen.llvm.builder import Module
 
         module = Module(target)
         getattr(import_module(f"dotfuse.runtime.native.{spec.module}"), spec.function)(module, *spec.settings)

@@ -11,7 +11,7 @@ from dotfuse.errors import ArgumentError, DTypeError, ShapeError
 from dotfuse.ir.layout import interleaves
 from dotfuse.ir.once import made_once
 from dotfuse.ir.types import ArrayType
-from dotfuse.plan.program import Array, Program, leaves
+from dotfuse.program.steps import Array, Program, leaves
 from dotfuse.runtime.arrays import address_of, as_array, copy_with_strides, has_strides
 from dotfuse.runtime.caches import array_holdings
 from dotfuse.runtime.core import core

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from dotfuse.ir.types import S64, ArrayType
-from dotfuse.plan.program import (
+from dotfuse.program.steps import (
     Address,
     Branch,
     Callback,
@@ -17,7 +17,7 @@ from dotfuse.plan.program import (
     KernelInfo,
     Launch,
     Loop,
-    Operand,
+    PlacedArray,
     Program,
     Space,
     Step,
@@ -86,9 +86,9 @@ class _Timed:
         )
         return replace(self.source, steps=steps, arena_bytes=self.start + 2 * WORD * self.timers)
 
-    def operand(self, part: slice) -> Operand:
+    def operand(self, part: slice) -> PlacedArray:
         """Each timer has two words: the time that is not yet reported, and the time that is."""
-        return Operand(self.address(part.start), ArrayType(S64, (part.stop - part.start, 2)), (2, 1))
+        return PlacedArray(self.address(part.start), ArrayType(S64, (part.stop - part.start, 2)), (2, 1))
 
     def address(self, timer: int) -> Address:
         return Address(Space.ARENA, 0, self.start + 2 * WORD * timer)

@@ -1,9 +1,11 @@
 """Each CPU family as data. Nothing outside this folder asks for an instruction set by name."""
 
 from dataclasses import dataclass, replace
+from enum import Flag, auto
 from typing import NamedTuple
 
 from dotfuse.ir.types import BF16, F32, S8, S16, S32, U8, DType
+from dotfuse.targets.costs import ZEN, Costs
 
 
 class Mac(NamedTuple):
@@ -18,6 +20,16 @@ class Mac(NamedTuple):
     accumulates: bool = True  # False where it gives the products alone, to be added
 
 
+class Ability(Flag):
+    """Instructions that generated code has another way to do without."""
+
+    ROUNDING = auto()  # to whole numbers
+    F16_CONVERSION = auto()
+    MASKED_WORD_LOADS = auto()
+    STREAMING_STORES = auto()
+    TABLE_MATHS = auto()  # tables in registers, scaling by powers of two, ranges and compression
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -29,6 +41,8 @@ class Target:
     has_fma: bool = False
     has_masks: bool = False  # masked loads and stores cost no more than plain ones
     macs: tuple[Mac, ...] = ()
+    abilities: Ability = Ability(0)
+    costs: Costs = ZEN
 
     def lanes(self, dtype: DType) -> int:
         return max(self.vector_bytes // dtype.itemsize, 1)
@@ -56,16 +70,32 @@ def _vnni(bits: int) -> tuple[Mac, Mac]:
 _V3 = frozenset({"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"})
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 
-BASELINE = Target("baseline", "x86_64", "x86-64", frozenset(), 16, 16, macs=_word_pairs("llvm.x86.sse2.pmadd.wd"))
-AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, 32, 16, True, macs=_word_pairs("llvm.x86.avx2.pmadd.wd"))
+_AVX = Ability.ROUNDING | Ability.F16_CONVERSION | Ability.MASKED_WORD_LOADS | Ability.STREAMING_STORES
+
+BASELINE = Target("baseline", "x86_64", "x86-64", frozenset(), 16, 16)
+BASELINE = replace(BASELINE, macs=_word_pairs("llvm.x86.sse2.pmadd.wd"), abilities=Ability.STREAMING_STORES)
+AVX2 = Target("avx2", "x86_64", "x86-64-v3", _V3, 32, 16, True, False, _word_pairs("llvm.x86.avx2.pmadd.wd"), _AVX)
 AVX2_VNNI = _extended(AVX2, "avx2_vnni", "avxvnni", *_vnni(256))
-AVX512 = Target("avx512", "x86_64", "x86-64-v4", _V4, 64, 32, True, True, _word_pairs("llvm.x86.avx512.pmaddw.d.512"))
+AVX512 = Target(
+    "avx512",
+    "x86_64",
+    "x86-64-v4",
+    _V4,
+    64,
+    32,
+    True,
+    True,
+    _word_pairs("llvm.x86.avx512.pmaddw.d.512"),
+    _AVX | Ability.TABLE_MATHS,
+)
 AVX512_VNNI = _extended(AVX512, "avx512_vnni", "avx512vnni", *_vnni(512))
 AVX512_BF16 = _extended(
     AVX512_VNNI, "avx512_bf16", "avx512bf16", Mac(BF16, BF16, F32, 2, "llvm.x86.avx512bf16.dpbf16ps.512", "bfloat")
 )
 
-NEON = Target("neon", "aarch64", "generic", frozenset(), 16, 32, True)
+NEON = Target(
+    "neon", "aarch64", "generic", frozenset(), 16, 32, True, abilities=Ability.ROUNDING | Ability.F16_CONVERSION
+)
 NEON_DOT = _extended(
     NEON,
     "neon_dot",

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.coefficients import EXP, EXP_SHORT, EXP_TABLE
 from dotfuse.codegen.maths.floats import (
     FORMATS,
@@ -16,8 +17,7 @@ from dotfuse.codegen.maths.floats import (
     with_exponent_field,
     with_sign,
 )
-from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths, look_up
 from dotfuse.ir.types import F32, F64
 
 # log(2) in two parts. The first is so short that its product with any exponent is exact.
@@ -74,7 +74,7 @@ def _exp_up_to_zero(x: Value) -> Value:
 
 def exp(x: Value, *, up_to_zero: bool = False) -> Value:
     """`up_to_zero` promises that no `x` is positive, which saves steps and changes no result."""
-    if x.dtype == F32 and has_avx512(x.b):
+    if x.dtype == F32 and has_table_maths(x.b):
         return by_register(_exp_by_table, x)
     if up_to_zero:
         return _exp_up_to_zero(x)

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.llvm.values import Value
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths
 from dotfuse.ir.types import F32, F64, PRED, S32, S64, DType, unsigned_like
+from dotfuse.targets.families import Ability
 
 
 class Format(NamedTuple):
@@ -91,7 +92,7 @@ def scaled(x: Value, n: Value, biased: Value | None = None) -> Value:
 
     `biased` may give an integer whose low bits hold n plus twice the exponent's bias.
     """
-    if has_avx512(x.b):
+    if has_table_maths(x.b):
         return by_register(lambda *operands: avx512("scalef", *operands), x, n)
     form = FORMATS[x.dtype]
     # Half of n lands in the exponent's field, and is rounded down for one factor and up for the other.
@@ -114,7 +115,7 @@ def decomposed(x: Value, least: float) -> Pair:
 
 def _has_rounding(x: Value) -> bool:
     """Without SSE4.1, LLVM would call the C library."""
-    return x.b.target.architecture != "x86_64" or "avx" in x.b.target.features
+    return Ability.ROUNDING in x.b.target.abilities
 
 
 def round_to_even(x: Value) -> Value:

@@ -1,6 +1,6 @@
 """Integer ops, with a defined result where the machine's instruction would trap or LLVM's would give poison."""
 
-from dotfuse.codegen.values import Value, mangled
+from dotfuse.codegen.llvm.values import Value, mangled
 from dotfuse.ir.types import F32, F64, PRED, S32, SIGNED, signed_like, unsigned_like
 
 

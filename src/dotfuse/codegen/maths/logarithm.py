@@ -4,6 +4,7 @@ import math
 from decimal import Context, Decimal
 from typing import Any
 
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.coefficients import ATANH, LOG, LOG_SHORT, LOG_TABLE
 from dotfuse.codegen.maths.exponential import LN2
 from dotfuse.codegen.maths.floats import (
@@ -17,8 +18,7 @@ from dotfuse.codegen.maths.floats import (
     square_root,
     with_sign,
 )
-from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths, look_up
 from dotfuse.ir.types import F32
 
 _NAN_IF_NEGATIVE = 0b1100  # a control byte of vgetmantps
@@ -84,7 +84,7 @@ def with_log_limits(x: Value, ordinary: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    return by_register(_log_by_table, x) if x.dtype == F32 and has_avx512(x.b) else _log(x)
+    return by_register(_log_by_table, x) if x.dtype == F32 and has_table_maths(x.b) else _log(x)
 
 
 def _log_of_sum(x: Value, y: Any, error: Any = 0, doublings: Value | None = None) -> Value:

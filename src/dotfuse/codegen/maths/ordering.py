@@ -4,9 +4,9 @@ import math
 import operator
 from collections.abc import Callable
 
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.floats import FORMATS, bits, either_is_nan
-from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths
 from dotfuse.ir.types import SIGNED
 
 _DIRECTIONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -49,7 +49,7 @@ def _extreme(x: Value, y: Value, *, largest: bool) -> Value:
     if y.known is not None and not math.isnan(y.known):
         wins_ties = y.known == 0 and (math.copysign(1, y.known) > 0) == largest
         return b.select(((y >= x) if largest else (y <= x)) if wins_ties else beats(y, x), y, x)
-    if has_avx512(b) and max(x.lanes, y.lanes) > 1:
+    if has_table_maths(b) and max(x.lanes, y.lanes) > 1:
 
         def one_register(x: Value, y: Value) -> Value:
             extreme = avx512("range", x, y, control=_LARGER if largest else _SMALLER)

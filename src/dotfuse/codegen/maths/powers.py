@@ -2,6 +2,7 @@
 
 import math
 
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.coefficients import ATANH_LONG, EXP
 from dotfuse.codegen.maths.exponential import EXP_LIMIT, LN2, Reduced, bounded, exp
 from dotfuse.codegen.maths.floats import (
@@ -25,7 +26,6 @@ from dotfuse.codegen.maths.floats import (
 from dotfuse.codegen.maths.integers import whole_power
 from dotfuse.codegen.maths.logarithm import log, with_log_limits
 from dotfuse.codegen.maths.vectors import any_lane, outlined
-from dotfuse.codegen.values import Value
 from dotfuse.ir.types import F32, F64
 
 _THIRD = (1 / 3, 2.0**-54 / 3)

@@ -2,11 +2,11 @@
 
 import math
 
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.coefficients import ERF, ERF_PIECES, ERFC, TANH_PIECES
 from dotfuse.codegen.maths.exponential import Reduced
 from dotfuse.codegen.maths.floats import FORMATS, at_most, bits, magnitude, polynomial, with_exponent_field, with_sign
-from dotfuse.codegen.maths.vectors import avx512, by_register, has_avx512, look_up
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths, look_up
 from dotfuse.ir.types import F32
 
 _LESS_THE_NEAREST_EIGHTH = 3 << 4 | 0b1000  # a control byte of vreduceps
@@ -25,7 +25,7 @@ def _erf_by_pieces(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    if x.dtype == F32 and has_avx512(x.b):
+    if x.dtype == F32 and has_table_maths(x.b):
         return by_register(_tanh_by_pieces, x)
     size = at_most(magnitude(x), 20)
     double = size + size
@@ -41,7 +41,7 @@ def tanh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     b = x.b
-    if x.dtype == F32 and has_avx512(b):
+    if x.dtype == F32 and has_table_maths(b):
         return by_register(_erf_by_pieces, x)
     size = at_most(magnitude(x), 4 if x.dtype == F32 else 6)
     near = b.multiply_add(size, polynomial(size * size, ERF[x.dtype]), size)

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from dotfuse.codegen.builder import Builder
+from dotfuse.codegen.llvm.builder import Builder
+from dotfuse.codegen.llvm.values import Pointer, Value
 from dotfuse.codegen.maths.coefficients import ASIN, ATAN, COS, SIN, TWO_OVER_PI
 from dotfuse.codegen.maths.floats import (
     FORMATS,
@@ -21,7 +22,6 @@ from dotfuse.codegen.maths.floats import (
     with_sign,
 )
 from dotfuse.codegen.maths.vectors import any_lane, outlined
-from dotfuse.codegen.values import Pointer, Value
 from dotfuse.ir.types import F32, F64, S64, U8
 
 _HALF_PI = {F32: (1.5707963705062866, -4.371139000186243e-08), F64: (math.pi / 2, 6.123233995736766e-17)}

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 
-from dotfuse.codegen.builder import Builder
-from dotfuse.codegen.values import Pointer, Value, mangled
+from dotfuse.codegen.llvm.builder import Builder
+from dotfuse.codegen.llvm.values import Pointer, Value, mangled
 from dotfuse.ir.types import F32, PRED, S32, S64, U8, U16
+from dotfuse.targets.families import Ability
 
 Function = Callable[..., Value]
 
 
-def has_avx512(b: Builder) -> bool:
-    return "avx512dq" in b.target.features
+def has_table_maths(b: Builder) -> bool:
+    return Ability.TABLE_MATHS in b.target.abilities
 
 
 def by_register(function: Function, *arguments: Value) -> Value:
@@ -75,7 +76,7 @@ def _count_lanes(mask: Value) -> Value:
 def store_selected(at: Pointer, x: Value, mask: Value) -> Value:
     """Store the lanes in `mask` side by side, and give their number. A whole vector's room may be overwritten."""
     b, count = x.b, x.b.index(0)
-    width = min(b.target.lanes(x.dtype), x.lanes) if has_avx512(b) else 1
+    width = min(b.target.lanes(x.dtype), x.lanes) if has_table_maths(b) else 1
     for start in range(0, x.lanes, width):
         part, chosen = b.part(x, start, width), b.part(mask, start, width)
         if width > 1:

@@ -21,7 +21,7 @@ from dotfuse.frontends.jax.notices import left_to_xla
 from dotfuse.frontends.jax.translate import translate
 from dotfuse.frontends.jax.values import placeholder, to_numpy, wrapper
 from dotfuse.frontends.xla_flags import excess_precision
-from dotfuse.plan.options import Options
+from dotfuse.program.options import Options
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.threads import get_num_threads
 

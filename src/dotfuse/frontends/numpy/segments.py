@@ -13,7 +13,7 @@ from dotfuse.errors import DotfuseError, Source
 from dotfuse.frontends.numpy.blame import user_source
 from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.layout import dense_strides
-from dotfuse.plan.options import Options
+from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.threads import get_num_threads

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from dotfuse.compiler import Compiled
 from dotfuse.ir.types import NAMES
-from dotfuse.plan.program import Branch, Callback, Chain, KernelInfo, Launch, Loop, Step
+from dotfuse.program.steps import Branch, Callback, Chain, KernelInfo, Launch, Loop, Step
 
 if TYPE_CHECKING:
     from dotfuse.frontends.reports.profile import Profile

@@ -20,7 +20,7 @@ from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import S32, S64
-from dotfuse.plan.options import Options
+from dotfuse.program.options import Options
 from dotfuse.runtime.routine import Routine
 
 Launcher = Callable[..., Sequence[torch.Tensor]]

@@ -2,8 +2,8 @@
 
 import sys
 
-from dotfuse.codegen.builder import Builder, Module
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.llvm.builder import Builder, Module
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import F32, F64, S32, S64, U64
 from dotfuse.runtime import records
 from dotfuse.runtime.native.memory import write_memory

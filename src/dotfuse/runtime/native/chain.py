@@ -1,7 +1,7 @@
 """The kernel that runs one block of a chain."""
 
-from dotfuse.codegen.builder import Module
 from dotfuse.codegen.entry import KERNEL_SYMBOL
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.runtime.native.words import Record, Words, call, function, give
 from dotfuse.runtime.records import WORD, ChainRecord, Link
 

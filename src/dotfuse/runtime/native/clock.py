@@ -1,9 +1,9 @@
 """The kernel that timed programs run between their own."""
 
-from dotfuse.codegen.builder import Module
 from dotfuse.codegen.entry import Entry
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.ir.types import S64
-from dotfuse.plan.parameters import Slot
+from dotfuse.program.parameters import Slot
 from dotfuse.runtime.native.words import atomically, nanoseconds
 
 

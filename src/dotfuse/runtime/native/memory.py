@@ -2,8 +2,8 @@
 
 import mmap
 
-from dotfuse.codegen.builder import Builder, Module
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.llvm.builder import Builder, Module
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import PRED, S64, U64
 from dotfuse.runtime.native.words import (
     Record,

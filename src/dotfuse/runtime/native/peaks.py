@@ -1,10 +1,10 @@
 """Kernels that only multiply and add, or only read. Each repeats as often as its first parameter says."""
 
-from dotfuse.codegen.builder import Module
 from dotfuse.codegen.entry import Entry
-from dotfuse.codegen.values import Operand, Value
+from dotfuse.codegen.llvm.builder import Module
+from dotfuse.codegen.llvm.values import Operand, Value
 from dotfuse.ir.types import S64, DType
-from dotfuse.plan.parameters import Slot
+from dotfuse.program.parameters import Slot
 from dotfuse.targets.families import Mac, Target
 
 STREAMS = 8  # vectors read in each step

@@ -5,8 +5,8 @@ part. It claims tasks from the front of its own range, and then from the back of
 claimed task is unfinished, so whoever claims one may read the job, and a member that claims none is never waited for.
 """
 
-from dotfuse.codegen.builder import Builder, Module
-from dotfuse.codegen.values import Index, Value
+from dotfuse.codegen.llvm.builder import Builder, Module
+from dotfuse.codegen.llvm.values import Index, Value
 from dotfuse.ir.types import PRED, S32, S64
 from dotfuse.runtime.native.words import (
     Record,

@@ -1,7 +1,7 @@
 """The runner: it allocates a call's memory and walks its steps."""
 
-from dotfuse.codegen.builder import Builder, Module, Variable
-from dotfuse.codegen.values import Value
+from dotfuse.codegen.llvm.builder import Builder, Module, Variable
+from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import S32, S64, U8, U32
 from dotfuse.runtime import records
 from dotfuse.runtime.native.memory import HUGE_PAGE, header

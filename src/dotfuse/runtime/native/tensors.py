@@ -1,6 +1,6 @@
 """Checks of PyTorch's tensors, which would cost more than a small kernel if Python made them."""
 
-from dotfuse.codegen.builder import Module
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.ir.types import S32
 from dotfuse.runtime.native.words import (
     Record,

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from dotfuse.codegen.builder import Builder, Module
-from dotfuse.codegen.values import Index, Pointer, Value
+from dotfuse.codegen.llvm.builder import Builder, Module
+from dotfuse.codegen.llvm.values import Index, Pointer, Value
 from dotfuse.ir.types import S8, S32, S64, U8, DType
 from dotfuse.runtime.records import WORD, State
 from dotfuse.runtime.state import STATE_SYMBOL

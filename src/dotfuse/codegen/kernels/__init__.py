@@ -1,0 +1,1 @@
+"""A generator for each kind of kernel."""

@@ -1,0 +1,1 @@
+"""From a graph to loop nests: fusion, inlining and the sharing of memory."""

@@ -1,0 +1,1 @@
+"""The format of a planned program, which is all that the runtime needs to know of planning."""

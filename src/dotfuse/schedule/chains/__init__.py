@@ -1,0 +1,1 @@
+"""Nests that run together, block by block."""

@@ -1,0 +1,1 @@
+"""Nests that run as plain vector loops: elementwise work, data movement and reductions."""

@@ -1,0 +1,1 @@
+"""Products, most of which run on register tiles."""

@@ -1,0 +1,1 @@
+"""Kernels that have generators of their own."""
