@@ -15,7 +15,7 @@ from dotfuse.cli.bench.drivers import prepare, result_shape
 from dotfuse.cli.bench.runner import run_case
 from dotfuse.cli.bench.tensors import Tensor
 from dotfuse.cli.bench.tokens import tokenise
-from dotfuse.primitives.tags import parse_tag
+from dotfuse.primitives.formats.tags import parse_tag
 
 TAGS = "a ab ba acb abcd acbd aBcd16b BA16a64b2a aCB2b3c2b nhwc nChw8c gOIhw2i4o2i OIhw16i16o hwigo x any"
 COMMANDS = [

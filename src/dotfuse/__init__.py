@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dotfuse.errors import DotfuseError
-from dotfuse.runtime import forks  # noqa: F401 - it must be watching before any first use
-from dotfuse.runtime.threads import get_num_threads, set_num_threads
+from dotfuse.runtime.parallel import forks  # noqa: F401 - it must be watching before any first use
+from dotfuse.runtime.parallel.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from dotfuse.frontends.constant import constant
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         not_equal,
         subtract,
     )
-    from dotfuse.primitives.descriptor import MemoryDesc
+    from dotfuse.primitives.formats.descriptor import MemoryDesc
     from dotfuse.primitives.matmul import matmul
     from dotfuse.primitives.memory import Memory
     from dotfuse.primitives.quantize import quantize

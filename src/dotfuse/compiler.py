@@ -7,8 +7,8 @@ from dotfuse.passes.pipeline import legalise, optimise
 from dotfuse.plan.pipeline import plan_program
 from dotfuse.program.options import Options
 from dotfuse.runtime.caches import constants_of, graph_holdings
+from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.runtime.routine import Routine, run_once
-from dotfuse.runtime.threads import get_num_threads
 from dotfuse.targets.host import Machine, host_caches, host_target
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from dotfuse import get_num_threads
 from dotfuse.cli.bench.main import main
-from dotfuse.primitives import formulas, product, storage
 from dotfuse.primitives.calls import clear_caches
+from dotfuse.primitives.graphs import formulas, product, storage
 
 
 @pytest.fixture

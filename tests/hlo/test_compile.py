@@ -12,11 +12,11 @@ from hlo_oracle import assert_same, run_on_xla
 
 import dotfuse
 from dotfuse.errors import ArgumentError, DTypeError, ShapeError
-from dotfuse.frontends.reports.samples import random_arrays
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.hlo.parser import parse_module
 from dotfuse.hlo.shapes import flattened, nested
 from dotfuse.ir.types import BY_NAME
+from dotfuse.reports.samples import random_arrays
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dense_layer.hlo"
 SCALE = """HloModule scale ENTRY e {

@@ -1,7 +1,7 @@
 import pytest
 
 from dotfuse import compiler
-from dotfuse.frontends.numpy.tracer import Tracer
+from dotfuse.frontends.numpy.tracing.tracer import Tracer
 
 
 def _counted(monkeypatch, module, name):

@@ -18,7 +18,7 @@ from numpy_checks import assert_same, check, lazily
 import dotfuse
 from dotfuse import jit
 from dotfuse.frontends.numpy import jit as jit_module
-from dotfuse.frontends.numpy import lazy, realising, recording
+from dotfuse.frontends.numpy.tracing import lazy, realising, recording
 
 X = np.arange(1.0, 7)
 WRAPPERS = pytest.mark.parametrize("wrap", [jit, lazily])

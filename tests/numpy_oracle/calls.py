@@ -10,7 +10,7 @@ import scipy.special
 
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced
 from dotfuse.frontends.numpy.kinds import SCIPY
-from dotfuse.frontends.numpy.library import formulas, ufuncs
+from dotfuse.frontends.numpy.library.functions import formulas, ufuncs
 from dotfuse.ir.types import ALL
 
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import dotfuse
-from dotfuse.frontends.reports.outline import duration, scaled
+from dotfuse.reports.outline import duration, scaled
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dense_layer.hlo"
 HOSTILE = '<script>alert("x")</script>&\x1b[2J'

@@ -9,7 +9,7 @@ from processes import run_python
 from runtime_samples import COUNT_UP, calling, ones, scaling
 
 import dotfuse
-from dotfuse.runtime import loader
+from dotfuse.runtime.loading import loader
 
 BUSY = """
         dotfuse.set_num_threads(4)

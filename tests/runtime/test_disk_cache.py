@@ -7,7 +7,7 @@ import pytest
 from processes import run_python
 from runtime_samples import ones, scaling
 
-from dotfuse.runtime import disk_cache, loader
+from dotfuse.runtime.loading import disk_cache, loader
 from dotfuse.targets.families import AVX2, AVX512
 
 
@@ -33,7 +33,7 @@ def test_a_kernel_is_compiled_once_and_kept_private(folder):
 
 def test_a_second_process_neither_compiles_nor_imports_a_generator(folder):
     code = """
-        from dotfuse.runtime.loader import compile_count
+        from dotfuse.runtime.loading.loader import compile_count
         print(dotfuse.add(np.arange(3), 1), compile_count(), "dotfuse.codegen.llvm.builder" in sys.modules)
     """
     assert run_python(code, PYTHONHASHSEED="1") == "[1 2 3] 1 True"

@@ -55,7 +55,7 @@ def test_a_fork_in_the_middle_of_an_import(module, tmp_path):
 
 def test_a_child_finds_a_renewed_lock_free():
     code = """
-        lock, taken = dotfuse.runtime.forks.RenewedLock(), threading.Event()
+        lock, taken = dotfuse.runtime.parallel.forks.RenewedLock(), threading.Event()
 
         def hold():
             with lock:

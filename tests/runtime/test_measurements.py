@@ -5,8 +5,8 @@ from runtime_samples import COUNT_UP, ones, scaling
 import dotfuse
 from dotfuse.ir.types import F32, F64
 from dotfuse.program.steps import leaves
-from dotfuse.runtime import loader
 from dotfuse.runtime.limits import measure_limits
+from dotfuse.runtime.loading import loader
 from dotfuse.runtime.native.peaks import sums_in_flight
 from dotfuse.targets.families import AVX2, NEON_BF16
 from dotfuse.targets.host import host_target

@@ -10,10 +10,10 @@ import pytest
 from runtime_samples import calling, ones, scaling
 
 import dotfuse
-from dotfuse.runtime import linker, loader
+from dotfuse.runtime.abi.state import state
 from dotfuse.runtime.dispatch import Argument, Dispatcher, Result
+from dotfuse.runtime.loading import linker, loader
 from dotfuse.runtime.routine import Routine
-from dotfuse.runtime.state import state
 
 TWO = np.array(2, np.float32)
 

@@ -8,7 +8,7 @@ import pytest
 from processes import run_python
 
 from dotfuse import DotfuseError
-from dotfuse.runtime import probes, records
+from dotfuse.runtime.abi import probes, records
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_moved_function_is_noticed(monkeypatch, key):
 
 def test_no_native_code_runs_after_a_mismatch():
     code = """
-        dotfuse.runtime.records.TUPLE_ITEMS += 8
+        dotfuse.runtime.abi.records.TUPLE_ITEMS += 8
         for _ in range(2):
             try:
                 dotfuse.add(np.ones(3), 1)

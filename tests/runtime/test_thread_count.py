@@ -4,7 +4,7 @@ import pytest
 from processes import run_python
 
 import dotfuse
-from dotfuse.runtime.threads import default_num_threads
+from dotfuse.runtime.parallel.threads import default_num_threads
 
 V1, V2 = "4:cpu,cpuacct:/pod\n3:memory:/pod\n", "0::/pod/box\n"
 V1_QUOTA = {"quota": "300000\n", "period": "100000\n"}

@@ -11,7 +11,7 @@ from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import BF16, F16, F32, F64, S32, U8
 from dotfuse.program.steps import leaves
-from dotfuse.runtime.loader import assembly
+from dotfuse.runtime.loading.loader import assembly
 from dotfuse.targets.host import available_targets
 
 pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="x86 mnemonics")

@@ -8,7 +8,7 @@ import row_sweep
 
 from dotfuse.codegen.llvm.builder import Module
 from dotfuse.ir.types import U8, U16, U32, U64
-from dotfuse.runtime.emitter import assembly_of
+from dotfuse.runtime.loading.emitter import assembly_of
 from dotfuse.targets.families import AVX512
 from dotfuse.targets.host import available_targets
 

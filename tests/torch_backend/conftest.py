@@ -3,7 +3,7 @@ import logging
 import pytest
 import torch
 
-from dotfuse.frontends.torch import admission, launcher
+from dotfuse.frontends.torch.running import admission, launcher
 
 
 @pytest.fixture(autouse=True)

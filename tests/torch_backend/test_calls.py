@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch_checks import assert_matches, check, compiled
 
 import dotfuse
-from dotfuse.frontends.torch import launcher, plans
-from dotfuse.runtime.state import openmp_pool, own_pool
+from dotfuse.frontends.torch.running import launcher, plans
+from dotfuse.runtime.abi.state import openmp_pool, own_pool
 
 FREEZING = {"freezing": True}
 

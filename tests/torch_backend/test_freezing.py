@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch_checks import assert_matches, compiled
 
 import dotfuse
-from dotfuse.frontends.torch import freezing, internals
+from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch.running import freezing
 from dotfuse.plan import weights
 
 FREEZING = {"freezing": True}

@@ -12,13 +12,13 @@ import numpy as np
 from dotfuse.errors import ArgumentError
 from dotfuse.frontends.executable import Executable
 from dotfuse.frontends.hlo import checked_arrays, compile_module, read
-from dotfuse.frontends.reports.samples import random_arrays
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.hlo.parser import parse_module
 from dotfuse.hlo.shapes import flattened, nested
 from dotfuse.ir.interpreter.rounding import native
 from dotfuse.ir.once import made_once
 from dotfuse.ir.types import NARROW_FLOATS, DType
+from dotfuse.reports.samples import random_arrays
 
 
 class LoadedProgram:

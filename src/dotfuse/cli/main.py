@@ -26,7 +26,7 @@ def _errors_as_messages() -> Iterator[None]:
     except BrokenPipeError:
         raise  # click ends quietly
     except (DotfuseError, OSError, MemoryError) as error:
-        from dotfuse.frontends.reports.text import printable
+        from dotfuse.reports.text import printable
 
         raise _Failure("\n".join(map(printable, (str(error) or "out of memory").split("\n")))) from None
 

@@ -6,9 +6,9 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from dotfuse import __version__
-from dotfuse.frontends.reports.outline import counted, scaled
-from dotfuse.runtime import disk_cache
-from dotfuse.runtime.threads import get_num_threads
+from dotfuse.reports.outline import counted, scaled
+from dotfuse.runtime.loading import disk_cache
+from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.targets.host import available_targets, host_caches, host_target
 
 

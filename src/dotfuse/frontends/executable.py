@@ -9,8 +9,8 @@ from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, UnsupportedE
 from dotfuse.program.steps import KernelInfo, Launch, leaves
 
 if TYPE_CHECKING:
-    from dotfuse.frontends.reports.profile import Profile
     from dotfuse.hlo.shapes import Structure
+    from dotfuse.reports.profile import Profile
 
 
 class Executable:
@@ -47,19 +47,19 @@ class Executable:
 
         To add speeds, pass what `profile` gives, or True to measure on random inputs.
         """
-        from dotfuse.frontends.reports.text import explanation
+        from dotfuse.reports.text import explanation
 
         return explanation(self.compiled, self._measured(profile))
 
     def html(self, profile: "Profile | bool" = False) -> str:
         """The same as one self-contained page, with the graph before and after fusion and, if measured, a roofline."""
-        from dotfuse.frontends.reports.page import page
+        from dotfuse.reports.page import page
 
         return page(self.compiled, self._measured(profile))
 
     def profile(self, *arrays: Any) -> "Profile":
         """Time each kernel on one array for each parameter of the graph, or on seeded random ones."""
-        from dotfuse.frontends.reports.profile import measure
+        from dotfuse.reports.profile import measure
 
         return measure(self.compiled, arrays)
 
@@ -71,13 +71,13 @@ class Executable:
 
     def llvm_ir(self) -> str:
         """The LLVM IR of each distinct kernel."""
-        from dotfuse.runtime.loader import llvm_ir
+        from dotfuse.runtime.loading.loader import llvm_ir
 
         return self._listing(llvm_ir, ";")
 
     def assembly(self) -> str:
         """The assembly of each distinct kernel."""
-        from dotfuse.runtime.loader import assembly
+        from dotfuse.runtime.loading.loader import assembly
 
         return self._listing(assembly, "#")
 
@@ -94,7 +94,7 @@ class Executable:
     def _measured(self, profile: "Profile | bool") -> "Profile | None":
         if not profile:
             return None
-        from dotfuse.frontends.reports.profile import Profile
+        from dotfuse.reports.profile import Profile
 
         if profile is True:
             return self.profile()
@@ -110,12 +110,12 @@ class Executable:
         return self._recipe
 
     def __repr__(self) -> str:
-        from dotfuse.frontends.reports.outline import headline
+        from dotfuse.reports.outline import headline
 
         return f"<dotfuse.Executable {headline(self.compiled)}>"
 
     def _repr_html_(self) -> str:
-        from dotfuse.frontends.reports.page import summary
+        from dotfuse.reports.page import summary
 
         return summary(self.compiled)
 
@@ -152,7 +152,7 @@ class SplitExecutable(Executable):
         return tuple(kernel for part in self._parts for kernel in part.kernels)
 
     def explain(self, profile: "Profile | bool" = False) -> str:
-        from dotfuse.frontends.reports.text import split_explanation
+        from dotfuse.reports.text import split_explanation
 
         return split_explanation(self._account, [part.explain(profile) for part in self._parts])
 

@@ -24,7 +24,7 @@ from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import as_array, element_strides
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.dispatch import Dispatcher, Result
-from dotfuse.runtime.threads import get_num_threads
+from dotfuse.runtime.parallel.threads import get_num_threads
 
 _VARIANTS_KEPT = 32
 # The types of parameter that each kind of Python number may stand for.

@@ -43,8 +43,12 @@ def _nest(nest: Nest, names: Names) -> Iterator[str]:
     axes = [f"{role}{number}" for number, role in enumerate(nest.roles)]
 
     def element(access: Access, *shifts: int | None) -> str:
-        steps = [axis if step == 1 else f"{step}*{axis}" for axis, step in zip(axes, access.strides, strict=True) if step]
-        place = " + ".join([*steps, *[str(access.offset)] * bool(access.offset), *(f"%{s}" for s in shifts if s is not None)])
+        steps = [
+            axis if step == 1 else f"{step}*{axis}" for axis, step in zip(axes, access.strides, strict=True) if step
+        ]
+        place = " + ".join(
+            [*steps, *[str(access.offset)] * bool(access.offset), *(f"%{s}" for s in shifts if s is not None)]
+        )
         return f"{_name(access.buffer, names)}[{place or 0}]" if access.buffer else place or "0"
 
     how = " in order" * nest.serial + (f" on tiles, {nest.tiling.packing.value}" if nest.tiling else "")

@@ -32,7 +32,11 @@ def _faults(nest: Nest) -> Iterator[str]:
         if nest.reduction and any(strides[axis] for axis in nest.axes(SUMMED) if nest.sizes[axis] > 1):
             yield "a store moves along a summed axis"
         if not nest.serial and store.shift is None and store.mask is None:
-            yield from (f"the points of axis {a} write one element" for a in nest.axes(FREE) if nest.sizes[a] > 1 and not strides[a])
+            yield from (
+                f"the points of axis {a} write one element"
+                for a in nest.axes(FREE)
+                if nest.sizes[a] > 1 and not strides[a]
+            )
     if nest.tiling and nest.tiling.packing is Packing.AHEAD:  # the strides of panels are not those of single columns
         return
     unchecked = {*nest.prefetches, *(term.detail for term in nest.terms if term.op == "load" and term.args)}

@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 from dotfuse.errors import ArgumentError
 from dotfuse.primitives.calls import Site, site
-from dotfuse.primitives.chain import NO_POST_OPS, split
-from dotfuse.primitives.formulas import DIRECTIONS
-from dotfuse.primitives.pointwise import UFUNCS, Binary
-from dotfuse.primitives.recipe import ScalarRangeError
+from dotfuse.primitives.graphs.chain import NO_POST_OPS, split
+from dotfuse.primitives.graphs.formulas import DIRECTIONS
+from dotfuse.primitives.graphs.pointwise import UFUNCS, Binary
+from dotfuse.primitives.graphs.recipe import ScalarRangeError
 
 
 class BinaryOp(Protocol):

@@ -7,8 +7,8 @@ import numpy as np
 
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node
+from dotfuse.primitives.graphs.product import matrix_transpose
 from dotfuse.primitives.operands import PYTHON_NUMBERS, is_immutable, same_layout, same_view
-from dotfuse.primitives.product import matrix_transpose
 
 _OUT, _A, _B = range(3)
 

@@ -12,8 +12,9 @@ from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Strides, dense_strides, interleaves
 from dotfuse.ir.types import Shape
 from dotfuse.primitives.binding import Binding
-from dotfuse.primitives.descriptor import order_by_stride
-from dotfuse.primitives.labels import Tensor
+from dotfuse.primitives.formats.descriptor import order_by_stride
+from dotfuse.primitives.graphs.labels import Tensor
+from dotfuse.primitives.graphs.recipe import Call, Descs, Recipe, ScalarRangeError
 from dotfuse.primitives.memory import Memory
 from dotfuse.primitives.operands import (
     check_writeable,
@@ -21,7 +22,6 @@ from dotfuse.primitives.operands import (
     separated,
     unwrapped,
 )
-from dotfuse.primitives.recipe import Call, Descs, Recipe, ScalarRangeError
 from dotfuse.primitives.tracing import traced_call
 from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import as_array, element_strides, is_addressable

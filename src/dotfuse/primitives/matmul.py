@@ -4,9 +4,9 @@ from typing import Any
 
 from dotfuse.errors import DTypeError
 from dotfuse.primitives.calls import Site, site
-from dotfuse.primitives.chain import NO_POST_OPS, split
-from dotfuse.primitives.dtypes import NIBBLES, as_dtype
-from dotfuse.primitives.product import Product
+from dotfuse.primitives.formats.dtypes import NIBBLES, as_dtype
+from dotfuse.primitives.graphs.chain import NO_POST_OPS, split
+from dotfuse.primitives.graphs.product import Product
 
 # By transpose_a, then by transpose_b. These calls skip the look-up of a recipe.
 _PLAIN = [[Site(Product(left, right)).call for right in (False, True)] for left in (False, True)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from dotfuse.errors import ArgumentError, DTypeError, LimitError, ShapeError
 from dotfuse.ir.types import U8, DType, Shape
-from dotfuse.primitives.descriptor import MemoryDesc
-from dotfuse.primitives.dtypes import NIBBLES
+from dotfuse.primitives.formats.descriptor import MemoryDesc
+from dotfuse.primitives.formats.dtypes import NIBBLES
 from dotfuse.runtime.arrays import address_of, as_array, as_view
 from dotfuse.runtime.foreign import pin
 

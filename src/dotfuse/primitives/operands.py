@@ -7,10 +7,10 @@ import numpy as np
 
 from dotfuse.errors import ArgumentError, DTypeError
 from dotfuse.ir.types import ALL, C128, F64, PRED, S64, DType
-from dotfuse.primitives.descriptor import MemoryDesc
-from dotfuse.primitives.dtypes import NIBBLES
+from dotfuse.primitives.formats.descriptor import MemoryDesc
+from dotfuse.primitives.formats.dtypes import NIBBLES
+from dotfuse.primitives.graphs.recipe import Descs
 from dotfuse.primitives.memory import Memory
-from dotfuse.primitives.recipe import Descs
 from dotfuse.runtime.arrays import address_of, as_array, as_view, element_strides, is_addressable
 
 PYTHON_NUMBERS: dict[type, DType] = {bool: PRED, int: S64, float: F64, complex: C128}

@@ -9,8 +9,8 @@ from numbers import Real
 from typing import Any
 
 from dotfuse.errors import ArgumentError
-from dotfuse.primitives.chain import PostOp
-from dotfuse.primitives.dtypes import ONEDNN_NAMES, as_dtype
+from dotfuse.primitives.formats.dtypes import ONEDNN_NAMES, as_dtype
+from dotfuse.primitives.graphs.chain import PostOp
 
 
 def abs() -> PostOp:

@@ -11,7 +11,7 @@ from dotfuse.ir import ops
 from dotfuse.ir.build import cast, reshape, slice_dim, transpose
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, F32, S32, DType, Shape
-from dotfuse.primitives.arithmetic import apply, working_dtype
+from dotfuse.primitives.graphs.arithmetic import apply, working_dtype
 from dotfuse.primitives.matmul import matmul
 from dotfuse.primitives.operands import readable
 from dotfuse.primitives.reorder import reorder

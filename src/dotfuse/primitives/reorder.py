@@ -8,10 +8,10 @@ import numpy as np
 
 from dotfuse.errors import ArgumentError
 from dotfuse.primitives.calls import Site
-from dotfuse.primitives.descriptor import MemoryDesc
+from dotfuse.primitives.formats.descriptor import MemoryDesc
+from dotfuse.primitives.graphs.pointwise import Reorder
 from dotfuse.primitives.memory import Memory
 from dotfuse.primitives.operands import readable
-from dotfuse.primitives.pointwise import Reorder
 
 _call = Site(Reorder()).call
 _known_desc = lru_cache(maxsize=256)(MemoryDesc)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dotfuse.ir.graph import Node
-from dotfuse.primitives.recipe import Call
+from dotfuse.primitives.graphs.recipe import Call
 
 
 class _Tracer(NamedTuple):

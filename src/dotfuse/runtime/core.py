@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.runtime import records
-from dotfuse.runtime.loader import NativeSpec, load_kernels
-from dotfuse.runtime.probes import check_layouts, numpy_table
-from dotfuse.runtime.state import c_function, permanent, state
+from dotfuse.runtime.abi import records
+from dotfuse.runtime.abi.probes import check_layouts, numpy_table
+from dotfuse.runtime.abi.state import c_function, permanent, state
+from dotfuse.runtime.loading.loader import NativeSpec, load_kernels
 from dotfuse.targets.host import available_targets
 
 _ALLOCATOR = ("memory_malloc", "memory_calloc", "memory_realloc", "memory_free")

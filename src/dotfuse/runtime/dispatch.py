@@ -20,8 +20,8 @@ import numpy as np
 from dotfuse.runtime.caches import Cache, array_holdings
 from dotfuse.runtime.core import core
 from dotfuse.runtime.guards import ABSENT, Argument, Attribute, Entry, EntryWriter, Item, Result, Returns, Unguardable
+from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.runtime.routine import Routine
-from dotfuse.runtime.threads import get_num_threads
 
 __all__ = ["ABSENT", "Argument", "Attribute", "Dispatcher", "Item", "Result"]
 

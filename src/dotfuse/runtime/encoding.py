@@ -20,13 +20,13 @@ from dotfuse.program.steps import (
     Step,
     leaves,
 )
-from dotfuse.runtime import records
+from dotfuse.runtime.abi import records
+from dotfuse.runtime.abi.records import FIRST_ARGUMENT_SLOT, WORD, Body, ChainRecord, ControlStep, LaunchStep, Link
+from dotfuse.runtime.abi.state import openmp_pool, own_pool
 from dotfuse.runtime.arrays import address_of
 from dotfuse.runtime.core import CORE, SPREAD
-from dotfuse.runtime.linker import Code
-from dotfuse.runtime.loader import NativeSpec, load_kernels
-from dotfuse.runtime.records import FIRST_ARGUMENT_SLOT, WORD, Body, ChainRecord, ControlStep, LaunchStep, Link
-from dotfuse.runtime.state import openmp_pool, own_pool
+from dotfuse.runtime.loading.linker import Code
+from dotfuse.runtime.loading.loader import NativeSpec, load_kernels
 from dotfuse.targets.families import Target
 
 _CHAIN = NativeSpec("chain", "write_chain")

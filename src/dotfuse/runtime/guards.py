@@ -10,10 +10,8 @@ import numpy as np
 from dotfuse.ir.layout import Layout
 from dotfuse.ir.types import C64, C128, F32, F64, INTEGERS, PRED, DType, Shape
 from dotfuse.program.steps import Array
-from dotfuse.runtime import records
-from dotfuse.runtime.arrays import has_strides, is_addressable
-from dotfuse.runtime.encoding import Encoded
-from dotfuse.runtime.records import (
+from dotfuse.runtime.abi import records
+from dotfuse.runtime.abi.records import (
     ABSENT,
     FIRST_ARGUMENT_SLOT,
     WORD,
@@ -24,6 +22,8 @@ from dotfuse.runtime.records import (
     Span,
     WatchRecord,
 )
+from dotfuse.runtime.arrays import has_strides, is_addressable
+from dotfuse.runtime.encoding import Encoded
 
 
 class Result(NamedTuple):

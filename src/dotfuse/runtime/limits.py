@@ -7,13 +7,13 @@ import numpy as np
 
 from dotfuse.ir.types import F32, F64, DType
 from dotfuse.program.steps import Address, KernelInfo, Launch, Program, Space
+from dotfuse.runtime.abi.records import WORD
 from dotfuse.runtime.arrays import address_of
 from dotfuse.runtime.encoding import encode
-from dotfuse.runtime.loader import NativeSpec
+from dotfuse.runtime.loading.loader import NativeSpec
 from dotfuse.runtime.native.peaks import sums_in_flight
-from dotfuse.runtime.records import WORD
+from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.runtime.routine import unchecked_call
-from dotfuse.runtime.threads import get_num_threads
 from dotfuse.targets.families import Mac, Target
 from dotfuse.targets.host import host_caches, host_target
 

@@ -18,8 +18,8 @@ from dotfuse.runtime.core import core
 from dotfuse.runtime.encoding import Encoded, encode
 from dotfuse.runtime.guards import EntryWriter
 from dotfuse.runtime.log import verbosity
-from dotfuse.runtime.openmp import share_openmp_team
-from dotfuse.runtime.threads import get_num_threads
+from dotfuse.runtime.parallel.openmp import share_openmp_team
+from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.targets.families import Target
 
 Call = Callable[..., tuple[np.ndarray, ...]]

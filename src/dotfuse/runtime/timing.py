@@ -23,10 +23,10 @@ from dotfuse.program.steps import (
     Step,
     leaves,
 )
+from dotfuse.runtime.abi.records import WORD
 from dotfuse.runtime.encoding import aligned
-from dotfuse.runtime.loader import NativeSpec
+from dotfuse.runtime.loading.loader import NativeSpec
 from dotfuse.runtime.log import log
-from dotfuse.runtime.records import WORD
 from dotfuse.targets.families import Target
 
 _CLOCK = NativeSpec("clock", "write_clock")

@@ -13,7 +13,7 @@ from dotfuse.cli.bench.tensors import Tensor, random_values, rounded
 from dotfuse.errors import ArgumentError, ShapeError
 from dotfuse.ir.types import Shape
 from dotfuse.primitives import post
-from dotfuse.primitives.dtypes import as_dtype
+from dotfuse.primitives.formats.dtypes import as_dtype
 from dotfuse.primitives.memory import Memory
 
 _POST_OP_NAMES = {

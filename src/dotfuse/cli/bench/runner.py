@@ -16,7 +16,7 @@ from dotfuse.cli.bench.drivers import Trial, prepare, result_shape
 from dotfuse.cli.bench.report import Outcome, Timing
 from dotfuse.cli.bench.values import LACKING_TYPES
 from dotfuse.errors import DotfuseError, UnsupportedError
-from dotfuse.runtime.threads import get_num_threads, set_num_threads
+from dotfuse.runtime.parallel.threads import get_num_threads, set_num_threads
 from dotfuse.targets.host import host_caches, host_target
 
 _LACKING_OPTIONS = {

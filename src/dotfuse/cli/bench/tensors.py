@@ -8,8 +8,8 @@ from dotfuse.cli.bench.values import tag_for_rank
 from dotfuse.errors import ArgumentError
 from dotfuse.ir.once import made_once
 from dotfuse.ir.types import Shape
-from dotfuse.primitives.descriptor import MemoryDesc
-from dotfuse.primitives.dtypes import as_dtype
+from dotfuse.primitives.formats.descriptor import MemoryDesc
+from dotfuse.primitives.formats.dtypes import as_dtype
 from dotfuse.primitives.memory import Memory
 
 INTEGER_RANGES = {"s4": (-8, 7), "u4": (0, 15), "s8": (-128, 127), "u8": (0, 255), "s32": (-(2**31), 2**31 - 1)}

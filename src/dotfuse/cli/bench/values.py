@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from dotfuse.errors import ParseError
 from dotfuse.ir.types import Shape
-from dotfuse.primitives.descriptor import MAX_RANK
-from dotfuse.primitives.tags import LETTERS, Tag, parse_tag
+from dotfuse.primitives.formats.descriptor import MAX_RANK
+from dotfuse.primitives.formats.tags import LETTERS, Tag, parse_tag
 
 Value = TypeVar("Value")
 

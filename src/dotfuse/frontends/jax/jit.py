@@ -23,7 +23,7 @@ from dotfuse.frontends.jax.values import placeholder, to_numpy, wrapper
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.program.options import Options
 from dotfuse.runtime.caches import Cache
-from dotfuse.runtime.threads import get_num_threads
+from dotfuse.runtime.parallel.threads import get_num_threads
 
 _MAX_PROGRAMS = 256  # for each function; the oldest is dropped
 

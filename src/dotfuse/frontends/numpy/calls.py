@@ -9,7 +9,7 @@ from dotfuse.frontends.numpy import kinds, trees
 from dotfuse.frontends.numpy.trees import Static
 from dotfuse.ir.types import C128, F64, S64
 from dotfuse.runtime.arrays import as_view, is_addressable
-from dotfuse.runtime.threads import get_num_threads
+from dotfuse.runtime.parallel.threads import get_num_threads
 
 NUMBER_TYPES = {int: S64, float: F64, complex: C128}
 

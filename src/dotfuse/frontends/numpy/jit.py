@@ -18,15 +18,19 @@ import numpy as np
 
 from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, LimitError, ShapeError
 from dotfuse.frontends.executable import Account, Executable, SplitExecutable
-from dotfuse.frontends.numpy import blame, handlers, trees  # noqa: F401 (handlers fills a table)
+from dotfuse.frontends.numpy import (
+    blame,
+    trees,
+)
 from dotfuse.frontends.numpy.calls import Call, has_identity
 from dotfuse.frontends.numpy.kinds import SCALARS, Inlined
-from dotfuse.frontends.numpy.lazy import LazyRun
-from dotfuse.frontends.numpy.recording import Recording
-from dotfuse.frontends.numpy.replay import Failed, Replay
 from dotfuse.frontends.numpy.segments import Literals, Memo, Settings
+from dotfuse.frontends.numpy.tracing import handlers  # noqa: F401 (handlers fills a table)
+from dotfuse.frontends.numpy.tracing.lazy import LazyRun
+from dotfuse.frontends.numpy.tracing.recording import Recording
+from dotfuse.frontends.numpy.tracing.replay import Failed, Replay
+from dotfuse.frontends.numpy.tracing.watches import MAX_WATCHED, still_hold
 from dotfuse.frontends.numpy.trees import Static
-from dotfuse.frontends.numpy.watches import MAX_WATCHED, still_hold
 from dotfuse.runtime.caches import Cache, array_holdings
 from dotfuse.runtime.dispatch import Dispatcher
 

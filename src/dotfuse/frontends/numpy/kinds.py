@@ -133,7 +133,7 @@ def parts_of(thing: Any) -> Iterable[Any] | None:
     kind = type(thing)
     if kind is slice:
         return thing.start, thing.stop, thing.step
-    if kind.__module__ == "dotfuse.primitives.chain":
+    if kind.__module__ == "dotfuse.primitives.graphs.chain":
         return thing.operands
     if not is_plain_container(kind):
         return None

@@ -16,7 +16,7 @@ from dotfuse.ir.layout import dense_strides
 from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.caches import Cache
-from dotfuse.runtime.threads import get_num_threads
+from dotfuse.runtime.parallel.threads import get_num_threads
 
 MAX_COMPILED = 256
 MAX_REMEMBERED = 100_000  # ops

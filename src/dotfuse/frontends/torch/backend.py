@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from dotfuse.errors import ArgumentError
-from dotfuse.frontends.torch import functional
-from dotfuse.frontends.torch.admission import with_writes_checked
-from dotfuse.frontends.torch.decompositions import decompositions
-from dotfuse.frontends.torch.freezing import forget_snapshots
+from dotfuse.frontends.torch.capture import functional
+from dotfuse.frontends.torch.capture.decompositions import decompositions
+from dotfuse.frontends.torch.capture.record import record
+from dotfuse.frontends.torch.capture.substitutes import substitute_calls
 from dotfuse.frontends.torch.lowering import find_obstacles
-from dotfuse.frontends.torch.record import record
-from dotfuse.frontends.torch.runner import make_runner
-from dotfuse.frontends.torch.substitutes import substitute_calls
+from dotfuse.frontends.torch.running.admission import with_writes_checked
+from dotfuse.frontends.torch.running.freezing import forget_snapshots
+from dotfuse.frontends.torch.running.runner import make_runner
 
 
 def _wants_freezing(mode: str | None, options: Mapping[str, Any]) -> bool:

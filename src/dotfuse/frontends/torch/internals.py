@@ -9,10 +9,8 @@ from typing import Any
 
 import torch
 
-from dotfuse.runtime.core import core
-from dotfuse.runtime.loader import NativeSpec, load_kernels
-from dotfuse.runtime.records import packed
-from dotfuse.runtime.torch_records import (
+from dotfuse.runtime.abi.records import packed
+from dotfuse.runtime.abi.torch_records import (
     DTYPE_BITS,
     CheckRecord,
     Expected,
@@ -21,6 +19,8 @@ from dotfuse.runtime.torch_records import (
     TensorObject,
     VersionCounter,
 )
+from dotfuse.runtime.core import core
+from dotfuse.runtime.loading.loader import NativeSpec, load_kernels
 from dotfuse.targets.host import available_targets
 
 _CHECKS = NativeSpec("tensors", "write_tensor_checks", exports=("admit", "count_write"), resident=True)

@@ -5,7 +5,8 @@ import sys
 from dotfuse.codegen.llvm.builder import Builder, Module
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import F32, F64, S32, S64, U64
-from dotfuse.runtime import records
+from dotfuse.runtime.abi import records
+from dotfuse.runtime.abi.records import WORD, EntryRecord, NumpyArray, NumpyDType, PyNumber, PyObject
 from dotfuse.runtime.native.memory import write_memory
 from dotfuse.runtime.native.runner import write_runner
 from dotfuse.runtime.native.words import (
@@ -20,7 +21,6 @@ from dotfuse.runtime.native.words import (
     shared_state,
     words_on_stack,
 )
-from dotfuse.runtime.records import WORD, EntryRecord, NumpyArray, NumpyDType, PyNumber, PyObject
 
 _MISS = 1  # no object has this address
 _FOREIGN_BYTE_ORDER = ord(">" if sys.byteorder == "little" else "<")

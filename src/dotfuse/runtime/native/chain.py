@@ -2,8 +2,8 @@
 
 from dotfuse.codegen.entry import KERNEL_SYMBOL
 from dotfuse.codegen.llvm.builder import Module
+from dotfuse.runtime.abi.records import WORD, ChainRecord, Link
 from dotfuse.runtime.native.words import Record, Words, call, function, give
-from dotfuse.runtime.records import WORD, ChainRecord, Link
 
 
 def write_chain(module: Module) -> None:

@@ -5,6 +5,7 @@ import mmap
 from dotfuse.codegen.llvm.builder import Builder, Module
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import PRED, S64, U64
+from dotfuse.runtime.abi.records import SIZE_CLASSES, BlockHeader
 from dotfuse.runtime.native.words import (
     Record,
     Words,
@@ -17,7 +18,6 @@ from dotfuse.runtime.native.words import (
     shared_state,
     size_of,
 )
-from dotfuse.runtime.records import SIZE_CLASSES, BlockHeader
 
 HUGE_PAGE = 2 << 20
 # NumPy's large arrays start just past a page boundary. A store that runs a little ahead of a load, modulo 4096, stalls

@@ -8,6 +8,7 @@ claimed task is unfinished, so whoever claims one may read the job, and a member
 from dotfuse.codegen.llvm.builder import Builder, Module
 from dotfuse.codegen.llvm.values import Index, Value
 from dotfuse.ir.types import PRED, S32, S64
+from dotfuse.runtime.abi.records import Body, LaunchStep, Member, Pool
 from dotfuse.runtime.native.words import (
     Record,
     address_of,
@@ -23,7 +24,6 @@ from dotfuse.runtime.native.words import (
     store_shared,
     symbol,
 )
-from dotfuse.runtime.records import Body, LaunchStep, Member, Pool
 
 _BITS = 26  # for each end of a range
 _MOST_TASKS = (1 << _BITS) - 1

@@ -3,7 +3,8 @@
 from dotfuse.codegen.llvm.builder import Builder, Module, Variable
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import S32, S64, U8, U32
-from dotfuse.runtime import records
+from dotfuse.runtime.abi import records
+from dotfuse.runtime.abi.records import WORD, Body, ControlStep, LaunchStep, NumpyArray, ResultRecord
 from dotfuse.runtime.native.memory import HUGE_PAGE, header
 from dotfuse.runtime.native.words import (
     Record,
@@ -18,7 +19,6 @@ from dotfuse.runtime.native.words import (
     pointer,
     shared_state,
 )
-from dotfuse.runtime.records import WORD, Body, ControlStep, LaunchStep, NumpyArray, ResultRecord
 
 # A loop reads the clock after this much estimated work, and looks for Ctrl-C after this much real time.
 _NANOSECONDS_PER_CLOCK = 20_000

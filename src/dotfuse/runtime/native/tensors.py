@@ -2,6 +2,17 @@
 
 from dotfuse.codegen.llvm.builder import Module
 from dotfuse.ir.types import S32
+from dotfuse.runtime.abi.records import BYTES_DATA, WORD
+from dotfuse.runtime.abi.torch_records import (
+    DTYPE_BITS,
+    INLINE_DIMS,
+    CheckRecord,
+    Expected,
+    StorageImpl,
+    TensorImpl,
+    TensorObject,
+    VersionCounter,
+)
 from dotfuse.runtime.native.words import (
     Record,
     Words,
@@ -15,17 +26,6 @@ from dotfuse.runtime.native.words import (
     nth,
     shared_state,
     words_on_stack,
-)
-from dotfuse.runtime.records import BYTES_DATA, WORD
-from dotfuse.runtime.torch_records import (
-    DTYPE_BITS,
-    INLINE_DIMS,
-    CheckRecord,
-    Expected,
-    StorageImpl,
-    TensorImpl,
-    TensorObject,
-    VersionCounter,
 )
 
 

@@ -12,8 +12,8 @@ from typing import Any
 from dotfuse.codegen.llvm.builder import Builder, Module
 from dotfuse.codegen.llvm.values import Index, Pointer, Value
 from dotfuse.ir.types import S8, S32, S64, U8, DType
-from dotfuse.runtime.records import WORD, State
-from dotfuse.runtime.state import STATE_SYMBOL
+from dotfuse.runtime.abi.records import WORD, State
+from dotfuse.runtime.abi.state import STATE_SYMBOL
 
 _FIELD_TYPES = {1: S8, 4: S32}
 

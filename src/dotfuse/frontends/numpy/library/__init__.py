@@ -1,11 +1,12 @@
 """NumPy's functions, for traced arrays. Importing a module registers what it implements."""
 
-from dotfuse.frontends.numpy.library import (
+from dotfuse.frontends.numpy.library import methods
+from dotfuse.frontends.numpy.library.entry import traced_call
+from dotfuse.frontends.numpy.library.functions import (
     callbacks,
     creation,
     indexing,
     joining,
-    methods,
     numerics,
     ordering,
     products,
@@ -13,7 +14,6 @@ from dotfuse.frontends.numpy.library import (
     shapes,
     ufuncs,
 )
-from dotfuse.frontends.numpy.library.entry import traced_call
 
 __all__ = [
     "callbacks", "creation", "indexing", "joining", "methods", "numerics", "ordering", "products", "reductions",

@@ -7,10 +7,10 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Partial, Traced, dispatch
+from dotfuse.frontends.numpy.library.functions.shapes import real_view
+from dotfuse.frontends.numpy.library.functions.ufuncs import apply_ufunc
 from dotfuse.frontends.numpy.library.masks import Selection
 from dotfuse.frontends.numpy.library.numbers import ARITHMETIC, COMPARISONS
-from dotfuse.frontends.numpy.library.shapes import real_view
-from dotfuse.frontends.numpy.library.ufuncs import apply_ufunc
 from dotfuse.ir.types import PRED
 
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}

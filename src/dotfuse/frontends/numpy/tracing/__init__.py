@@ -1,0 +1,1 @@
+"""Following a function's steps, to record it whole or to run it lazily."""

@@ -1,0 +1,1 @@
+"""From Dynamo's graph to a trace of ATen calls."""

@@ -1,0 +1,1 @@
+"""oneDNN's descriptions of memory: types, tags and blocks."""

@@ -1,0 +1,1 @@
+"""The layouts of all that Python and native code both touch."""

@@ -1,0 +1,1 @@
+"""From a kernel's spec to machine code in the process."""

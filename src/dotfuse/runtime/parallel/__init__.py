@@ -1,0 +1,1 @@
+"""Which threads run kernels, and how many."""
