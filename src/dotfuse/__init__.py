@@ -49,7 +49,7 @@ _NAMES_BY_MODULE = {
     "frontends.numpy.jit": "jit",
     "primitives.binary": "add subtract multiply divide maximum minimum "
     "equal not_equal less less_equal greater greater_equal",
-    "primitives.descriptor": "MemoryDesc",
+    "primitives.formats.descriptor": "MemoryDesc",
     "primitives.matmul": "matmul",
     "primitives.memory": "Memory",
     "primitives.quantize": "quantize",

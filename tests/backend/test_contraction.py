@@ -68,7 +68,7 @@ def test_the_epilogue_runs_once_where_the_sum_is_in_blocks():
     with cramped():
         program = check(Graph(parameters, [ops.elementwise("multiply", total, build.full_like(total, 2))]), arrays)
     (launch,) = program.steps
-    assert launch.spec.blocks.depth is not None
+    assert launch.spec.task.depth is not None
 
 
 @pytest.mark.parametrize("dtypes", [(U8, S8, S32), (BF16, BF16, F32)], ids=str)

@@ -5,13 +5,14 @@ from machines import compiled, cramped
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import F32, S32, U8
+from dotfuse.schedule.loops.kernel import Stores
 
 
 def write_streaming(out, function, array):
     parameters = [ops.parameter(dtype=a.dtype, shape=a.shape) for a in (out, array)]
     with cramped():
         routine = compiled(Graph(parameters, [function(parameters[1])]), [out, array], destinations=(0,)).routine
-    assert routine.program.steps[-1].spec.streams
+    assert routine.program.steps[-1].spec.schedule.stores is Stores.STREAMED
     routine.call(out, array)
 
 

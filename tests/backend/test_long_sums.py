@@ -1,14 +1,12 @@
-from unittest import mock
-
 import numpy as np
 import pytest
-from machines import check, compiled, cramped, random_array
+from machines import check, compiled, cramped, cramped_machine, planned_for, random_array, with_costs
 
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph
 from dotfuse.ir.types import BF16, F32, S8, S32
 from dotfuse.program.steps import leaves
-from dotfuse.schedule.products import choice as products
+from dotfuse.targets.host import host_target
 
 
 def product_graph(a, b, kind, dtype=F32):
@@ -37,7 +35,7 @@ def test_every_kind_of_product_can_be_cut_into_parts(kind, dtype, total, summed)
     rng = np.random.default_rng(len(summed))
     wide = [(rows, *summed[:-1], summed[-1] + 3) for rows in (45, 50)]
     a, b = (np.array(random_array(rng, shape, dtype), order="C")[..., 3:] for shape in wide)
-    with cramped(), mock.patch.object(products, "LONGEST_RUN", 64):
+    with planned_for(cramped_machine(with_costs(host_target(), sums={"longest_run": 64}))):
         launches = list(leaves(check(product_graph(a, b, kind, total), [a, b]).steps))
     problems = [launch.info.problem for launch in launches if launch.info.kind == "contraction"]
     depths = [int(problem.split("x")[-2]) for problem in problems]
@@ -67,4 +65,4 @@ def test_wide_columns_are_summed_with_prefetches():
     x = ops.parameter(dtype=S32, shape=array.shape)
     with cramped():
         program = check(Graph([x], [build.reduce_with("add", x, [0])]), [array])
-    assert any(launch.spec.swept for launch in leaves(program.steps))
+    assert any(launch.spec.schedule.prefetched for launch in leaves(program.steps))

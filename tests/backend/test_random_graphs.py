@@ -2,7 +2,7 @@ import contextlib
 from dataclasses import replace
 
 import pytest
-from machines import check, cramped
+from machines import check, cramped, cramped_machine, planned_for
 from random_graphs import RandomGraph
 
 from dotfuse import compiler
@@ -20,9 +20,8 @@ def test_random_graphs_agree_with_the_interpreter(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(1000, 1030))
-def test_plans_for_wide_masked_vectors_hold_on_any_cpu(seed, monkeypatch):
+def test_plans_for_wide_masked_vectors_hold_on_any_cpu(seed):
     wide = replace(available_targets()[-1], vector_bytes=64, registers=32, has_masks=True, macs=())
-    monkeypatch.setattr(compiler, "host_target", lambda: wide)
     program = RandomGraph(seed)
-    with cramped() if seed % 2 else contextlib.nullcontext():
+    with planned_for(cramped_machine(wide) if seed % 2 else compiler.this_machine()._replace(target=wide)):
         check(program.graph, program.arrays)

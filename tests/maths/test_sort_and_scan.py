@@ -12,9 +12,10 @@ from dotfuse.nests.terms import formula_of
 from dotfuse.program.steps import Address, Array, PlacedArray, Program, Space
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.routine import Routine
+from dotfuse.schedule.context import Context
 from dotfuse.schedule.special.scan import plan_scan
 from dotfuse.schedule.special.sort import key_of, plan_sort
-from dotfuse.targets.host import Caches, Machine
+from dotfuse.targets.host import Caches
 
 each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 LENGTHS = [1, 2, 15, 16, 17, 33, 100, 1000]
@@ -28,7 +29,7 @@ def run(op, *arrays, target=TARGETS[-1], **attributes):
         [PlacedArray(Address(space, i, 0), *array) for i, array in enumerate(group)]
         for space, group in ((Space.ARGUMENT, arguments), (Space.RESULT, results))
     )
-    launch = (plan_scan if node.op == "scan" else plan_sort)(node, inputs, outputs, Machine(target, Caches(), 2))
+    launch = (plan_scan if node.op == "scan" else plan_sort)(node, inputs, outputs, Context(target, Caches(), 2))
     return Routine(Program(arguments, frozenset(), results, (), 0, (launch,)), target).call(*arrays)
 
 

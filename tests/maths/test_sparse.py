@@ -11,8 +11,9 @@ from dotfuse.primitives import sparse
 from dotfuse.program.steps import Array
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.routine import Routine
-from dotfuse.schedule.special.sparse import Sparse, plan_sparse
-from dotfuse.targets.host import Caches, Machine
+from dotfuse.schedule.context import Context
+from dotfuse.schedule.special.sparse import Sparse, SparseSchedule, plan_sparse
+from dotfuse.targets.host import Caches
 
 
 def matrix(shape, density=1.0, dtype=F32, order="C", seed=0):
@@ -27,9 +28,9 @@ def assert_product(found, a, b):
     assert (abs(found - a @ b) <= 2e-6 * (abs(a) @ abs(b))).all()
 
 
-def run_kernels(a, b, side, target, caches):
+def run_kernels(a, b, side, target, caches, force=None):
     operands = tuple(Array(ArrayType(x.dtype, x.shape), element_strides(x)) for x in (a, b))
-    return Routine(plan_sparse(Sparse(operands, side), Machine(target, caches, 2)), target).call(a, b)
+    return Routine(plan_sparse(Sparse(operands, side), Context(target, caches, 2, force=force)), target).call(a, b)
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
@@ -50,6 +51,12 @@ def test_kernels_with_streamed_results_and_odd_views(sizes, side):
     m, k, n = sizes
     a, b = matrix((m, k + 5), 0.5)[::-1, 2:-3], np.broadcast_to(matrix((1, n), 0.8), (k, n))
     assert_product(run_kernels(a, b, side, TARGETS[-1], Caches(l3=0))[0], a, b)
+
+
+@pytest.mark.parametrize("schedule", [SparseSchedule(16, 16, 3, False), SparseSchedule(64, 48, 1, True)], ids=str)
+def test_a_forced_schedule_gives_the_same_values(schedule):
+    a, b = matrix((200, 40), 0.2), matrix((40, 80))
+    assert_product(run_kernels(a, b, 0, TARGETS[-1], Caches(), lambda best: schedule)[0], a, b)
 
 
 @pytest.fixture

@@ -150,13 +150,13 @@ def test_an_unknown_layout_is_found_out(monkeypatch):
         ),
     ],
 )
-def test_a_weight_is_packed_once_for_all_sizes(make, shape, monkeypatch):
-    monkeypatch.setattr(weights, "_panels", packed := {})
+def test_a_weight_is_packed_once_for_all_sizes(make, shape):
+    before = dict(weights._panels)
     run = compiled(model := make(), options=FREEZING)
     for size in (20, 21, 33, 64):
         x = torch.randn(shape(size))
         assert_matches(run(x), model(x))
-    assert len(packed) == 1
+    assert len(weights._panels.keys() - before.keys()) == 1
 
 
 @pytest.mark.parametrize("options", [FREEZING, {}])

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from dotfuse.compiler import Compiled
-from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, UnsupportedError
+from dotfuse.errors import ArgumentError, DTypeError, UnsupportedError
 from dotfuse.program.steps import KernelInfo, Launch, leaves
+from dotfuse.reports.account import Account
 
 if TYPE_CHECKING:
     from dotfuse.hlo.shapes import Structure
@@ -118,16 +119,6 @@ class Executable:
         from dotfuse.reports.page import summary
 
         return summary(self.compiled)
-
-
-class Account(NamedTuple):
-    """What happened in a call of a NumPy function that is not one program."""
-
-    parts: list[Compiled]  # as they ran
-    breaks: dict[Any, tuple[DotfuseError, int]]  # for each place, the reason and how often
-    name: str = ""
-    obstacle: DotfuseError | None = None  # the first thing that kept it from being one
-    is_plain: bool = False  # whether later calls are left to NumPy
 
 
 class SplitExecutable(Executable):

@@ -13,7 +13,7 @@ from dotfuse.ir.layout import Layout, dense_strides
 
 
 class Counter:
-    """A loop counter. When a view needs its coordinates apart it splits in two, and positions that hold it stay valid."""
+    """A loop counter. When a view needs its coordinates apart it splits, and positions that hold it stay valid."""
 
     __slots__ = ("parts", "size")
 

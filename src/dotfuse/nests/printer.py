@@ -10,6 +10,7 @@ from dotfuse.ir.types import NAMES
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.items import Blocked, Control, Item, Mirror, Whole
 from dotfuse.nests.nest import Access, Nest, Product
+from dotfuse.program.steps import Space
 
 Names = dict[Buffer, int]
 
@@ -36,7 +37,10 @@ def _items(items: Sequence[Item], names: Names, indent: str = "") -> Iterator[st
 
 
 def _name(buffer: Buffer, names: Names) -> str:
-    return f"{buffer.owner.space.name.lower()}{names[buffer.owner]}"
+    owner = buffer.owner
+    return owner.space.name.lower() + str(
+        owner.number if owner.space in (Space.ARGUMENT, Space.RESULT) else names[owner]
+    )
 
 
 def _nest(nest: Nest, names: Names) -> Iterator[str]:
@@ -52,7 +56,8 @@ def _nest(nest: Nest, names: Names) -> Iterator[str]:
         return f"{_name(access.buffer, names)}[{place or 0}]" if access.buffer else place or "0"
 
     how = " in order" * nest.serial + (f" on tiles, {nest.tiling.packing.value}" if nest.tiling else "")
-    yield f"for {', '.join(f'{axis} < {size}' for axis, size in zip(axes, nest.sizes, strict=True)) or 'one point'}{how}:"
+    ranges = ", ".join(f"{axis} < {size}" for axis, size in zip(axes, nest.sizes, strict=True))
+    yield f"for {ranges or 'one point'}{how}:"
     for number, (op, dtype, args, detail) in enumerate(nest.terms):
         if op in ("load", "position"):
             value = element(nest.accesses[detail], *args)

@@ -33,7 +33,7 @@ def with_packed_weights(nest: Nest, context: Context, run: Runner) -> Nest:
     key = (tuple(map(name_of, sources)), views, pack.sizes, pack.terms, pack.tiling, context.target)
     if (panels := _panels.get(key)) is None:
         buffer.space = Space.RESULT
-        stepper = Stepper([pack], context._replace(specialise=False))
+        stepper = Stepper([pack], context._replace(specialise=False, force=None))
         result = Array(ArrayType(U8, (buffer.nbytes,)), (1,))
         (panels,) = run(Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps))
         _panels[key] = panels

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from dotfuse.compiler import Compiled
+from dotfuse.reports.account import Account
 from dotfuse.reports.outline import (
     Facts,
     Group,
@@ -19,7 +20,6 @@ from dotfuse.reports.outline import (
 )
 
 if TYPE_CHECKING:
-    from dotfuse.frontends.executable import Account
     from dotfuse.reports.profile import Profile
 
 _FOLDED = 5  # kernels from the same lines; one line often makes a few
@@ -32,7 +32,7 @@ def explanation(compiled: Compiled, profile: "Profile | None") -> str:
     return "\n".join(map(printable, lines))
 
 
-def split_explanation(account: "Account", parts: Sequence[str]) -> str:
+def split_explanation(account: Account, parts: Sequence[str]) -> str:
     """`parts` are the explanations of its programs."""
     sizes = f"{counted(len(parts), 'compiled part')} and {counted(len(account.breaks), 'break')}"
     verdict = (

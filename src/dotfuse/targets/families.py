@@ -23,6 +23,7 @@ class Mac(NamedTuple):
 class Ability(Flag):
     """Instructions that generated code has another way to do without."""
 
+    NONE = 0
     ROUNDING = auto()  # to whole numbers
     F16_CONVERSION = auto()
     MASKED_WORD_LOADS = auto()
@@ -41,7 +42,7 @@ class Target:
     has_fma: bool = False
     has_masks: bool = False  # masked loads and stores cost no more than plain ones
     macs: tuple[Mac, ...] = ()
-    abilities: Ability = Ability(0)
+    abilities: Ability = Ability.NONE
     costs: Costs = ZEN
 
     def lanes(self, dtype: DType) -> int:

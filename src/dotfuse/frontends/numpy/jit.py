@@ -17,7 +17,7 @@ from weakref import ref
 import numpy as np
 
 from dotfuse.errors import ArgumentError, DotfuseError, DTypeError, LimitError, ShapeError
-from dotfuse.frontends.executable import Account, Executable, SplitExecutable
+from dotfuse.frontends.executable import Executable, SplitExecutable
 from dotfuse.frontends.numpy import (
     blame,
     trees,
@@ -31,6 +31,7 @@ from dotfuse.frontends.numpy.tracing.recording import Recording
 from dotfuse.frontends.numpy.tracing.replay import Failed, Replay
 from dotfuse.frontends.numpy.tracing.watches import MAX_WATCHED, still_hold
 from dotfuse.frontends.numpy.trees import Static
+from dotfuse.reports.account import Account
 from dotfuse.runtime.caches import Cache, array_holdings
 from dotfuse.runtime.dispatch import Dispatcher
 

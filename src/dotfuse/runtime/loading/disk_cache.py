@@ -154,7 +154,7 @@ def _toolchain() -> str:
     """A digest of the compiler: its own source, LLVM, and the platform and Python that the code is for."""
     versions = (llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple(), sys.implementation.cache_tag)
     digest = blake2b(repr((versions, sys.modules["dotfuse"].__version__)).encode())
-    package = os.path.dirname(os.path.dirname(__file__))
+    package = sys.modules["dotfuse"].__path__[0]
     for top in _SOURCE_FOLDERS:
         for folder, inner, names in os.walk(os.path.join(package, top)):
             inner[:] = sorted(set(inner) - {"__pycache__"})

@@ -12,7 +12,6 @@ import numpy as np
 
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.constant import is_frozen
-from dotfuse.frontends.executable import Account
 from dotfuse.frontends.numpy import blame, instrument, kinds
 from dotfuse.frontends.numpy.array import Partial, Proxy, Traced, real_if_settled, replace_proxies
 from dotfuse.frontends.numpy.calls import Call, is_lent
@@ -23,6 +22,7 @@ from dotfuse.frontends.numpy.tracing.realising import Handed, realised
 from dotfuse.frontends.numpy.tracing.tracer import Abandoned, Step, Thunk, Tracer, given
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import NARROW_FLOATS
+from dotfuse.reports.account import Account
 from dotfuse.runtime.arrays import as_view
 from dotfuse.runtime.dispatch import ABSENT
 from dotfuse.runtime.foreign import count_write
