@@ -61,7 +61,12 @@ PROGRAMS = {
     ),
     "weights": (lambda x: dot(x, ops.constant(value=WEIGHT)), arrays((21, 70))),
     "layers": (lambda x, v, w: dot(ops.elementwise("tanh", dot(x, v)), w), arrays((90, 20), (20, 30), (30, 20))),
-    "scan": (lambda x: ops.scan(x, dim=0, reverse=False, ordered=True, combiner=build.combiner("add", F32)), arrays((9, 150))),
+    "scan": (
+        lambda x: ops.scan(
+            x, build.scalar(0, F32), dim=0, reverse=False, ordered=True, combiner=build.combiner("add", F32)
+        ),
+        arrays((9, 150)),
+    ),
     "sort": (ascending, arrays((3, 70))),
     "top": (lambda x: ops.topk(x, k=3, largest=True), arrays((3, 150))),
 }
