@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch_checks import assert_matches, compiled
 
 import dotfuse
-from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch import cpp_objects
 from dotfuse.frontends.torch.running import freezing
 from dotfuse.plan import weights
 
@@ -113,8 +113,8 @@ def test_reading_weights_or_changing_another_model_compiles_nothing(compiles):
 
 def test_a_weight_that_is_always_opened_for_writing_stops_being_digested(monkeypatch):
     monkeypatch.setattr(freezing, "MAX_FALSE_ALARMS", 1)
-    model, x, digests, bytes_of = network(), torch.randn(20, WIDTH), [], internals.bytes_of
-    monkeypatch.setattr(internals, "bytes_of", lambda storage: digests.append(1) or bytes_of(storage))
+    model, x, digests, bytes_of = network(), torch.randn(20, WIDTH), [], cpp_objects.bytes_of
+    monkeypatch.setattr(cpp_objects, "bytes_of", lambda storage: digests.append(1) or bytes_of(storage))
     run = compiled(model, options=FREEZING)
     for _ in range(2):
         digests.clear()
@@ -125,7 +125,7 @@ def test_a_weight_that_is_always_opened_for_writing_stops_being_digested(monkeyp
 
 
 def test_nothing_is_frozen_if_it_cannot_be_watched(monkeypatch):
-    monkeypatch.setattr(internals, "are_known", lambda: False)
+    monkeypatch.setattr(cpp_objects, "are_known", lambda: False)
     model, x = network(), torch.randn(20, WIDTH)
     run = compiled(model, options=FREEZING)
     run(x)
@@ -134,9 +134,9 @@ def test_nothing_is_frozen_if_it_cannot_be_watched(monkeypatch):
 
 
 def test_an_unknown_layout_is_found_out(monkeypatch):
-    record = internals.TensorImpl
-    monkeypatch.setattr(internals, "_tensor_record", lambda tensor: record.from_address(tensor._cdata - 8))
-    assert not internals._layouts_match()
+    record = cpp_objects.TensorImpl
+    monkeypatch.setattr(cpp_objects, "_tensor_record", lambda tensor: record.from_address(tensor._cdata - 8))
+    assert not cpp_objects._layouts_match()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch_checks import assert_matches, compiled
 
 import dotfuse
-from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch import cpp_objects
 from dotfuse.frontends.torch.backend import backend
 
 SHAPE = (4, 16)
@@ -154,8 +154,8 @@ def test_a_memory_never_outlives_its_tensors_storage():
 @pytest.fixture(params=["native", "python"])
 def either_check(request, monkeypatch):
     """The second is for a PyTorch whose layouts are not the ones we know."""
-    assert internals.are_known()
-    monkeypatch.setattr(internals, "are_known", lambda: request.param == "native")
+    assert cpp_objects.are_known()
+    monkeypatch.setattr(cpp_objects, "are_known", lambda: request.param == "native")
 
 
 def unguarded(function, *examples):

@@ -14,6 +14,14 @@ _DTYPES = {dtype.name: dtype for dtype in NAMES}
 _is_stored_as_it_is: dict[int, bool] = {}  # by a tensor's dispatch keys, which say what kind it is
 
 
+@cache
+def _internals() -> Any:
+    """They import PyTorch, so they wait until a tensor is seen."""
+    from dotfuse.runtime import torch_internals
+
+    return torch_internals
+
+
 def is_tensor(thing: Any) -> bool:
     return isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ()))
 
@@ -33,11 +41,10 @@ def pin(thing: Any) -> None:
 
 def has_own_memory(tensor: Any) -> bool:
     """Whether a PyTorch tensor's elements are meant to lie in its storage, in main memory."""
-    torch = sys.modules["torch"]
-    if tensor.layout != torch.strided or not tensor.is_cpu or tensor.is_nested or tensor._is_zerotensor():
+    torch, internals = sys.modules["torch"], _internals()
+    if tensor.layout != torch.strided or not tensor.is_cpu or tensor.is_nested or internals.is_zero_tensor(tensor):
         return False
-    is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor)
-    return torch._C._has_storage(tensor) and not (is_wrapper or torch._C._dispatch_keys(tensor).has("Python"))
+    return internals.has_own_storage(tensor)
 
 
 def stored_bytes(tensor: Any) -> int:
@@ -112,7 +119,7 @@ def _from_dlpack(thing: Any) -> np.ndarray:
 def _from_tensor(tensor: Any) -> np.ndarray:
     if tensor.requires_grad:
         raise BufferError("a gradient would be lost, so use tensor.detach()")
-    keys = sys.modules["torch"]._C._dispatch_keys(tensor).raw_repr()
+    keys = _internals().dispatch_keys(tensor).raw_repr()
     if keys not in _is_stored_as_it_is:
         _is_stored_as_it_is[keys] = has_own_memory(tensor) and not (tensor.is_conj() or tensor.is_neg())
     if not _is_stored_as_it_is[keys]:
@@ -128,7 +135,7 @@ def _resolved(tensor: Any) -> Any:
     if has_own_memory(tensor):
         check_storage(tensor)
         copy = tensor.resolve_conj().resolve_neg()
-    elif tensor._is_zerotensor():
+    elif _internals().is_zero_tensor(tensor):
         copy = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     else:
         copy = tensor if tensor.layout == torch.strided or tensor.is_nested else tensor.to_dense()

@@ -15,6 +15,7 @@ from dotfuse.frontends.torch.lowering import find_obstacles
 from dotfuse.frontends.torch.running.admission import with_writes_checked
 from dotfuse.frontends.torch.running.freezing import forget_snapshots
 from dotfuse.frontends.torch.running.runner import make_runner
+from dotfuse.runtime.torch_internals import aot_autograd, boxed, forward_metadata
 
 
 def _wants_freezing(mode: str | None, options: Mapping[str, Any]) -> bool:
@@ -32,16 +33,14 @@ def _wants_freezing(mode: str | None, options: Mapping[str, Any]) -> bool:
 def _compile_functional(
     module: torch.fx.GraphModule, examples: Sequence[Any], freezing: bool = False
 ) -> Callable[..., Any]:
-    from functorch.compile import make_boxed_func
-
-    weights = torch._guards.TracingContext.get().fw_metadata.static_input_indices if freezing else ()
+    weights = forward_metadata().static_input_indices if freezing else ()
     trace = functional.read(module, weights)
-    return make_boxed_func(make_runner(trace, find_obstacles(trace)))
+    return boxed(make_runner(trace, find_obstacles(trace)))
 
 
 def _written_inputs(count: int) -> Sequence[int]:
     """Which of Dynamo's inputs the graph that AOTAutograd is compiling may change."""
-    inputs = torch._guards.TracingContext.get().fw_metadata.input_info
+    inputs = forward_metadata().input_info
     written = [number for number, info in enumerate(inputs) if info.mutates_data]
     return range(count) if written and len(inputs) != count else written  # it has merged those that alias
 
@@ -59,9 +58,6 @@ def backend(
     if trace is not None and not find_obstacles(trace):
         return make_runner(trace, {})
 
-    from functorch.compile import min_cut_rematerialization_partition
-    from torch._dynamo.backends.common import aot_autograd
-
     written: list[int] = []
 
     def compile_forward(
@@ -75,7 +71,6 @@ def backend(
         bw_compiler=_compile_functional,
         inference_compiler=partial(compile_forward, freezing=freezing),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )(module, examples)
     return with_writes_checked(compiled, module, examples, written) if written else compiled

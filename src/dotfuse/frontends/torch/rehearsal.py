@@ -5,28 +5,19 @@ An op that eager refuses is left to it, and so raises eager's own error when it 
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import torch
-from torch._dispatch.python import no_python_dispatcher
-from torch.utils._python_dispatch import _disable_current_modes
 
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
 from dotfuse.frontends.torch.trace import Value, mapped, values_in
 from dotfuse.ir.types import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
+from dotfuse.runtime.torch_internals import has_cpu_kernel, real_kernels
 
 _SMALL_SIZE = 2  # the least that does not broadcast
-
-
-@contextmanager
-def real_kernels() -> Iterator[None]:
-    """Run eager's own code in the middle of tracing, unseen by the trace."""
-    with _disable_current_modes(), no_python_dispatcher(), torch.autocast("cpu", enabled=False):
-        yield
 
 
 def _fits(number: float, dtype: DType) -> bool:
@@ -68,7 +59,7 @@ def refusal(op: Any, args: Sequence[Any], kwargs: dict, results: Sequence[Value]
     arguments = [*args, *kwargs.values()]
     if any(value.obstacle for value in values_in(arguments)) or _is_ordinary(arguments, results):
         return None
-    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
+    if not has_cpu_kernel(op):
         return None
     with real_kernels(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")

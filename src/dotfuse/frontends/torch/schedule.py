@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from dotfuse.frontends.torch.trace import Step, Trace, Value, values_in
+from dotfuse.runtime.torch_internals import op_name
 
 _EAGER, _VARYING, _FIXED = _KINDS = range(3)
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu")
@@ -33,7 +34,7 @@ class Schedule:
 
 
 def _is_product(step: Step) -> bool:
-    return step.is_operator and step.op._opname in _PRODUCTS
+    return step.is_operator and op_name(step.op) in _PRODUCTS
 
 
 def _next_stage(kind: int, earliest: int) -> int:
@@ -113,7 +114,7 @@ class _Scheduler:
     def only_rearranges(self, value: Value) -> bool:
         while value in self.views:
             step = self.views[value]
-            if step.op._opname not in _REARRANGING:
+            if op_name(step.op) not in _REARRANGING:
                 return False
             value = step.operands[0]
         return True

@@ -11,6 +11,7 @@ from dotfuse.errors import Source, UnsupportedError
 from dotfuse.frontends.torch.tensors import DTYPES
 from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import DType
+from dotfuse.runtime.torch_internals import OpOverload, op_name, schema
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _UNTRACKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
@@ -110,10 +111,10 @@ class Step:
     def __init__(self, op: Any, args: Sequence[Any], kwargs: dict, returned: Any, source: Source | None) -> None:
         self.op, self.args, self.kwargs, self.returned, self.source = op, args, kwargs, returned, source
         self.operands, self.results = values_in((args, kwargs)), values_in(returned)
-        self.is_operator = isinstance(op, torch._ops.OpOverload)
-        self.mutates = self.is_operator and op._schema.is_mutable
+        self.is_operator = isinstance(op, OpOverload)
+        self.mutates = self.is_operator and schema(op).is_mutable
         self.is_write_back = op is torch.ops.aten.copy_.default  # how AOTAutograd changes an input, at the end
-        self.is_view = self.is_operator and (op.is_view or op._opname in _UNTRACKED_VIEWS)
+        self.is_view = self.is_operator and (op.is_view or op_name(op) in _UNTRACKED_VIEWS)
         self.is_random = self.is_operator and torch.Tag.nondeterministic_seeded in op.tags
         self.is_random &= "attention" not in str(op)  # tagged for a dropout that it does not have on the CPU
 

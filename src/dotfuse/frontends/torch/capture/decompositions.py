@@ -6,11 +6,11 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import rule_for
 from dotfuse.frontends.torch.trace import described
+from dotfuse.runtime.torch_internals import core_decompositions
 
 aten = torch.ops.aten
 
@@ -59,6 +59,5 @@ def _checked(op: Any, decomposition: Callable[..., Any], /, *args: Any, **kwargs
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    further = get_decompositions([getattr(aten, name) for name in _FURTHER.split()])
-    table = _core_aten_decompositions_post_autograd() | further
+    table = core_decompositions([getattr(aten, name) for name in _FURTHER.split()])
     return {op: partial(_checked, op, function) for op, function in table.items() if rule_for(op) is None}

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch.utils._sympy.printers import PythonPrinter
 
 from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, source_of
+from dotfuse.runtime.torch_internals import python_text
 
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
@@ -55,7 +55,7 @@ class _Reader:
         symbols = sorted(size.free_symbols, key=str)
         if not all(symbol in self.symbols for symbol in symbols):
             return None
-        text = f"lambda {', '.join(map(str, symbols))}: {PythonPrinter().doprint(size)}"
+        text = f"lambda {', '.join(map(str, symbols))}: {python_text(size)}"
         return eval(text, {"math": math, "torch": torch}), [self.symbols[symbol] for symbol in symbols]
 
     def output(self, node: torch.fx.Node) -> None:

@@ -9,29 +9,28 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from dotfuse.errors import Source, UnsupportedError
 from dotfuse.frontends.torch.capture.decompositions import decompositions
 from dotfuse.frontends.torch.rules import rule_for
 from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, source_of
+from dotfuse.runtime.torch_internals import FakeTensorMode, TorchDispatchMode, overload_name, record_address, schema
 
 aten = torch.ops.aten
 log = logging.getLogger("dotfuse.torch")
 
 
 def _memory(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return record_address(tensor.untyped_storage())
 
 
 def _out_of_place(op: Any) -> Any:
     if op is aten.bernoulli_.float:
         return aten.bernoulli.p
-    name = op._schema.name.removeprefix("aten::")
-    if name == op._schema.name or not name.endswith("_") or torch.Tag.inplace_view in op.tags:
+    name = schema(op).name.removeprefix("aten::")
+    if name == schema(op).name or not name.endswith("_") or torch.Tag.inplace_view in op.tags:
         raise UnsupportedError(f"{op} changes its arguments")
-    return getattr(getattr(aten, name[:-1]), op._overloadname)
+    return getattr(getattr(aten, name[:-1]), overload_name(op))
 
 
 class _Recorder(TorchDispatchMode):
@@ -70,7 +69,7 @@ class _Recorder(TorchDispatchMode):
             self.note(op, self.named(args), self.named(kwargs), result)
             return result
         with self:
-            if op._schema.is_mutable:
+            if schema(op).is_mutable:
                 return self.overwrite(args[0], _out_of_place(op)(*args, **kwargs))
             result = decompositions().get(op, op.decompose)(*args, **kwargs)
         if result is NotImplemented:

@@ -5,13 +5,11 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp.decompositions import upsample_compute_output_size
-from torch._prims_common import suggest_memory_format
 
-from dotfuse.frontends.torch.rehearsal import real_kernels
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node
+from dotfuse.runtime.torch_internals import check, real_kernels, suggest_memory_format, upsample_compute_output_size
 
 aten = torch.ops.aten
 Scales = Sequence[float] | None
@@ -65,7 +63,7 @@ def _working_type(x: torch.Tensor) -> torch.dtype:
 def _output_sizes(x: torch.Tensor, sizes: Sequence[int] | None, scales: Scales) -> Sequence[int]:
     sizes = upsample_compute_output_size(x.shape, sizes, scales)
     for size in (*x.shape[1:], *sizes):
-        torch._check(size > 0, lambda: f"cannot resize {list(x.shape)} to {list(sizes)}: only the batch may be empty")
+        check(size > 0, lambda: f"cannot resize {list(x.shape)} to {list(sizes)}: only the batch may be empty")
     return sizes
 
 

@@ -9,13 +9,14 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 
 from dotfuse.frontends.torch.capture.decompositions import require_within
 from dotfuse.frontends.torch.capture.resizing import RESIZERS
+from dotfuse.runtime.torch_internals import is_functorch_wrapper, nn_kernels
 
 aten = torch.ops.aten
 
 _KERNELS = {
     kernel: resizer
     for name, resizer in RESIZERS.items()
-    for kernel in (getattr(torch._C._nn, name), getattr(aten, name).vec)
+    for kernel in (getattr(nn_kernels, name), getattr(aten, name).vec)
 }
 
 
@@ -44,7 +45,7 @@ def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
     if input.dtype != torch.int64:
         aten._assert_async.msg(input.new_zeros(()), f"one_hot takes a tensor of int64, not of {input.dtype}")
     # Under vmap no assertion can run, and eager checks nothing either.
-    if num_classes != -1 and not torch._C._functorch.is_functorch_wrapped_tensor(input):
+    if num_classes != -1 and not is_functorch_wrapper(input):
         require_within(input, 0, num_classes - 1, "one_hot: a class is negative, or not below num_classes")
     return F.one_hot(input, num_classes)
 

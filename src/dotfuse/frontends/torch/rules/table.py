@@ -13,6 +13,7 @@ from dotfuse.errors import DotfuseError, OutOfRangeError, Source
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node, current_source
 from dotfuse.ir.types import F32, NARROW_FLOATS, U64, DType
+from dotfuse.runtime.torch_internals import OpOverload, overload_name, schema
 
 Rule = Callable[..., Any]
 AnyRule = TypeVar("AnyRule", bound=Rule)
@@ -32,10 +33,10 @@ def rule(names: str) -> Callable[[AnyRule], AnyRule]:
 
 @cache
 def rule_for(op: Any) -> Rule | None:
-    if not hasattr(op, "_overloadname") or op._schema.is_mutable:
+    if not isinstance(op, OpOverload) or schema(op).is_mutable:
         return None
-    name = op._schema.name.removeprefix("aten::")
-    return RULES.get(f"{name}.{op._overloadname}") or RULES.get(name)
+    name = schema(op).name.removeprefix("aten::")
+    return RULES.get(f"{name}.{overload_name(op)}") or RULES.get(name)
 
 
 class BadIndexError(OutOfRangeError, RuntimeError):

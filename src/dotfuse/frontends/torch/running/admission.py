@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from dotfuse.errors import ArgumentError, DotfuseError, Source
-from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch import cpp_objects
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
 from dotfuse.frontends.torch.trace import Value, mapped
 from dotfuse.runtime.foreign import check_storage, has_own_memory, stored_bytes
+from dotfuse.runtime.torch_internals import dispatch_keys
 
 
 class TensorError(ArgumentError, RuntimeError):
@@ -23,7 +24,7 @@ def _span(tensor: Any, dtype: torch.dtype, is_written: bool = False) -> range | 
     """The addresses of a plain tensor."""
     if not isinstance(tensor, torch.Tensor) or tensor.dtype != dtype:
         return None
-    if torch._C._dispatch_keys(tensor).raw_repr() not in internals.plain_keys():
+    if dispatch_keys(tensor).raw_repr() not in cpp_objects.plain_keys():
         return None
     if not tensor.numel():
         return range(0)
@@ -42,8 +43,8 @@ def make_check(
     frozen, the check gives their stamp in place of True: their addresses and versions, and a count of writes to watched
     storages.
     """
-    if internals.are_known():
-        return internals.native_check(dtypes, written, frozen)
+    if cpp_objects.are_known():
+        return cpp_objects.native_check(dtypes, written, frozen)
 
     def are_plain(*arguments: Any) -> bool:
         pairs = enumerate(zip(arguments, dtypes, strict=True))

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch import cpp_objects
 from dotfuse.runtime.caches import note_weight
 from dotfuse.runtime.foreign import view_of_tensor
 from dotfuse.runtime.parallel.forks import RenewedLock
+from dotfuse.runtime.torch_internals import version
 
 # A storage that is opened for writing this often counts as changed, since each digest reads all of it.
 MAX_FALSE_ALARMS = 64
@@ -43,18 +44,18 @@ def forget_snapshots() -> None:
 def edition_of(weight: torch.Tensor) -> Hashable:
     """Equal only while the weight is unchanged. None if NumPy or another process could change it unseen."""
     storage = weight.untyped_storage()
-    if internals.is_lent(storage) or storage.is_shared():
+    if cpp_objects.is_lent(storage) or storage.is_shared():
         return None
-    return _watched(storage).serial, weight.const_data_ptr(), None if weight.is_inference() else weight._version
+    return _watched(storage).serial, weight.const_data_ptr(), None if weight.is_inference() else version(weight)
 
 
 def _watched(storage: torch.UntypedStorage) -> _Contents:
     with _lock:
-        if storage in _contents and internals.is_watched(storage):
+        if storage in _contents and cpp_objects.is_watched(storage):
             return _contents[storage]
         known = _contents.pop(storage, None)  # so that an interrupt cannot leave old contents under a new watch
-        internals.watch(storage)
-        digest = hashlib.sha256(internals.bytes_of(storage)).digest()
+        cpp_objects.watch(storage)
+        digest = hashlib.sha256(cpp_objects.bytes_of(storage)).digest()
         if known and known.digest == digest and known.false_alarms < MAX_FALSE_ALARMS:
             known.false_alarms += 1
         else:

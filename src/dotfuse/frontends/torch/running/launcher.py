@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dotfuse.compiler import compile_graph
-from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch import cpp_objects
 from dotfuse.frontends.torch.lowering import lower
 from dotfuse.frontends.torch.rules.algebra import where
 from dotfuse.frontends.torch.rules.table import Context, Failure
@@ -23,12 +23,12 @@ from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import S32, S64
 from dotfuse.program.options import Options
 from dotfuse.runtime.routine import Routine
+from dotfuse.runtime.torch_internals import allocate
 
 Launcher = Callable[..., Sequence[torch.Tensor]]
 
 # PyTorch's allocator makes a small tensor soonest. For a large one, our pool saves the page faults.
 POOLED_BYTES = 1 << 18
-_allocate = torch._C._dynamo.guards._empty_strided_cpu  # `torch.empty_strided` without the dispatcher
 
 
 class _Parameter(NamedTuple):
@@ -80,13 +80,13 @@ class _Builder:
 
     def give(self, node: Node, strides: Strides, name: str) -> None:
         refer = self.text.refer
-        if node.type.nbytes >= POOLED_BYTES and internals.are_known():
+        if node.type.nbytes >= POOLED_BYTES and cpp_objects.are_known():
             self.outputs.append((node, strides, None))
             self.returned.append(name)
             self.afterwards.append(f"{name} = {refer(as_tensor)}({name}, {refer(strides)})")
             return
         arguments = listed(map(refer, (node.shape, strides, TORCH_DTYPES[node.dtype])))
-        self.text.lines.append(f"{name} = {refer(_allocate)}({arguments})")
+        self.text.lines.append(f"{name} = {refer(allocate)}({arguments})")
         destination = ops.parameter(dtype=node.dtype, shape=node.shape)
         self.outputs.append((node, None, self.take(destination, strides, f"{name}.data_ptr()")))
 

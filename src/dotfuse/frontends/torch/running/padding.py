@@ -18,6 +18,7 @@ from dotfuse.frontends.torch.trace import Step, Value
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import DType, Shape
+from dotfuse.runtime.torch_internals import op_name
 
 LENGTHS_PER_PLAN = 64
 AMOUNTS = np.arange(LENGTHS_PER_PLAN, dtype=np.int64)  # a routine takes addresses, so each amount needs one
@@ -64,7 +65,7 @@ _PADDABLE: dict[str, Callable[[Step], bool]] = {
 
 
 def _allows_padding(step: Step) -> bool:
-    name, values = step.op._opname, step.operands + step.results
+    name, values = op_name(step.op), step.operands + step.results
     if name != _ATTENTION and all(value.is_tensor and not value.varying_dims for value in values):
         return True
     return all(len(value.varying_dims) < 2 for value in values) and name in _PADDABLE and _PADDABLE[name](step)
@@ -72,7 +73,7 @@ def _allows_padding(step: Step) -> bool:
 
 def growing_input(part: Part) -> int | None:
     """Which input sets the amount of padding, if the part is attention over a cache and can be padded."""
-    if part.writes or not any(step.op._opname == _ATTENTION for step in part.steps):
+    if part.writes or not any(op_name(step.op) == _ATTENTION for step in part.steps):
         return None
     row_major = all(value.order == tuple(range(len(value.shape))) for value in part.outputs if value.varying_dims)
     growing = [number for number, value in enumerate(part.inputs) if value.varying_dims]

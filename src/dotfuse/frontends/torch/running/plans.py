@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dotfuse.frontends.torch import internals
+from dotfuse.frontends.torch import cpp_objects
 from dotfuse.frontends.torch.running import padding
 from dotfuse.frontends.torch.running.freezing import edition_of, snapshot
 from dotfuse.frontends.torch.running.launcher import Launcher, make_launcher
@@ -39,7 +39,7 @@ class Plans:
     def __init__(self, part: Part, trace: Trace) -> None:
         self.part, self.growing = part, padding.growing_input(part)
         self.literals = {value: trace.constants[value] for value in part.inputs if value in trace.constants}
-        weights = trace.weights if internals.are_known() else ()
+        weights = trace.weights if cpp_objects.are_known() else ()
         self.frozen = {value: number for number, value in enumerate(part.inputs) if value in weights}
         limit = min(max(KEPT_STEPS // (len(part.steps) + 1), KEPT_LAUNCHERS[0]), KEPT_LAUNCHERS[-1])
         self.launchers: Cache[tuple[Hashable, Hashable], Launcher] = Cache(limit)

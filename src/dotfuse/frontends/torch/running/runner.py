@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
-from torch._ops import HigherOrderOperator
 from torch.autograd import forward_ad
 
 from dotfuse.frontends.torch.running.admission import make_check, run_in_eager
@@ -15,6 +14,7 @@ from dotfuse.frontends.torch.running.threads import thread_follower
 from dotfuse.frontends.torch.schedule import Part, Schedule, schedule
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
 from dotfuse.frontends.torch.trace import Step, Trace, Value, values_in
+from dotfuse.runtime.torch_internals import OUTSIDE_DUAL_LEVEL, HigherOrderOperator
 
 log = logging.getLogger("dotfuse.torch")
 
@@ -95,7 +95,7 @@ class _Writer:
         find, prepare, eager = map(self.text.refer, (plans.launchers.get, plans.prepare, partial(run_in_eager, part)))
         results, arguments = listed(self.new_name(value, self.stored) for value in part.outputs), listed(names)
         # Inside a dual level, any tensor may carry a tangent that a kernel would lose.
-        stamp = f"stamp := {self.text.refer(forward_ad)}._current_level < 0 and {check}({arguments})"
+        stamp = f"stamp := {OUTSIDE_DUAL_LEVEL.format(self.text.refer(forward_ad))} and {check}({arguments})"
         launcher = f"{find}(key := (({listed(sizes)}), stamp)) or {prepare}(key, ({arguments}))"
         self.text.lines.append(f"[{results}] = (({launcher}) if ({stamp}) else {eager})({arguments})")
 

@@ -3,7 +3,6 @@
 import ctypes
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -21,6 +20,7 @@ from dotfuse.runtime.abi.torch_records import (
 )
 from dotfuse.runtime.core import core
 from dotfuse.runtime.loading.loader import NativeSpec, load_kernels
+from dotfuse.runtime.torch_internals import allocate, dispatch_keys, lazy_clone, record_address, version, without_modes
 from dotfuse.targets.host import available_targets
 
 _CHECKS = NativeSpec("tensors", "write_tensor_checks", exports=("admit", "count_write"), resident=True)
@@ -30,37 +30,30 @@ def _native(name: str) -> int:
     return load_kernels([_CHECKS], available_targets()[0])[_CHECKS].addresses[name]
 
 
-@contextmanager
-def _without_modes(inference: bool = False) -> Iterator[None]:
-    """Tensors are real, whatever modes a compile has set."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.inference_mode(inference):
-        yield
-
-
 def _sample(shape: Sequence[int] = (), dtype: torch.dtype = torch.float32, inference: bool = False) -> torch.Tensor:
-    with _without_modes(inference):
+    with without_modes(inference):
         strides = [3 * stride for stride in range(len(shape), 0, -1)]
-        return torch._C._dynamo.guards._empty_strided_cpu(tuple(shape), tuple(strides), dtype)
+        return allocate(tuple(shape), tuple(strides), dtype)
 
 
 def _tensor_record(tensor: torch.Tensor) -> TensorImpl:
-    return TensorImpl.from_address(tensor._cdata)
+    return TensorImpl.from_address(record_address(tensor))
 
 
 def _storage_record(storage: torch.UntypedStorage) -> StorageImpl:
-    return StorageImpl.from_address(storage._cdata)
+    return StorageImpl.from_address(record_address(storage))
 
 
 def _comparisons() -> Iterator[tuple[Any, Any]]:
     """What our layouts read, beside what PyTorch says. No pointer is followed before those around it have matched."""
     whole, deep = _sample((11, 7)), _sample((2, 3, 4, 5, 6, 7), torch.int16)
-    part, lazy = whole[2:], torch._lazy_clone(_sample((4,)))
+    part, lazy = whole[2:], lazy_clone(_sample((4,)))
     torch.autograd.graph.increment_version([part] * 5)
     tensor, storage = _tensor_record(part), part.untyped_storage()
-    yield TensorObject.from_address(id(part)).tensor, part._cdata
-    yield (tensor.storage, tensor.rank, tensor.offset, tensor.elements), (storage._cdata, 2, 12, 63)
+    yield TensorObject.from_address(id(part)).tensor, record_address(part)
+    yield (tensor.storage, tensor.rank, tensor.offset, tensor.elements), (record_address(storage), 2, 12, 63)
     yield (tensor.sizes[:2], tensor.strides[:2]), ([9, 7], [6, 3])
-    yield tensor.dispatch_keys, torch._C._dispatch_keys(part).raw_repr()
+    yield tensor.dispatch_keys, dispatch_keys(part).raw_repr()
     yield (_dtype_code(torch.uint8), _dtype_code(torch.int16)), (0, 2)
     yield tuple((ctypes.c_int64 * 12).from_address(_tensor_record(deep).sizes[0])), (*deep.shape, *deep.stride())
 
@@ -70,7 +63,7 @@ def _comparisons() -> Iterator[tuple[Any, Any]]:
         (_tensor_record(whole).version_counter, 0),
     )
     yield bool(tensor.version_counter), True
-    yield VersionCounter.from_address(tensor.version_counter).version, part._version
+    yield VersionCounter.from_address(tensor.version_counter).version, version(part)
 
     memory, shared = _storage_record(storage), _storage_record(lazy.untyped_storage())
     yield (memory.data, memory.nbytes, memory.resizable), (whole.data_ptr(), storage.nbytes(), True)
@@ -81,7 +74,7 @@ def _comparisons() -> Iterator[tuple[Any, Any]]:
 
 
 def _layouts_match() -> bool:
-    with _without_modes():
+    with without_modes():
         return all(found == wanted for found, wanted in _comparisons())
 
 
@@ -102,7 +95,7 @@ def _dtype_code(dtype: torch.dtype) -> int:
 @cache
 def plain_keys() -> tuple[int, ...]:
     """The dispatch keys of a dense tensor in main memory with nothing lazy about it, out of inference mode and in."""
-    return tuple(torch._C._dispatch_keys(_sample(inference=mode)).raw_repr() for mode in (False, True))
+    return tuple(dispatch_keys(_sample(inference=mode)).raw_repr() for mode in (False, True))
 
 
 def native_check(

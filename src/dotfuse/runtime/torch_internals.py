@@ -1,0 +1,93 @@
+"""Every private name of PyTorch's that we use. Import this only once PyTorch is in use.
+
+ATen ops whose names begin with an underscore are part of its graphs, and are not listed here.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter, methodcaller
+from typing import Any
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._decomp.decompositions import upsample_compute_output_size as upsample_compute_output_size
+from torch._dispatch.python import no_python_dispatcher
+from torch._ops import HigherOrderOperator as HigherOrderOperator
+from torch._ops import OpOverload as OpOverload
+from torch._prims_common import suggest_memory_format as suggest_memory_format
+from torch._subclasses import FakeTensorMode as FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes
+
+# Tensors.
+allocate = torch._C._dynamo.guards._empty_strided_cpu  # `torch.empty_strided` without the dispatcher
+dispatch_keys = torch._C._dispatch_keys
+is_functorch_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+is_zero_tensor = methodcaller("_is_zerotensor")
+lazy_clone = torch._lazy_clone
+record_address = attrgetter("_cdata")  # of the C++ object behind a tensor or a storage
+version = attrgetter("_version")
+
+# Ops.
+schema = attrgetter("_schema")
+op_name = attrgetter("_opname")
+overload_name = attrgetter("_overloadname")
+nn_kernels = torch._C._nn
+check = torch._check  # of a condition on sizes, which may be symbolic
+
+# Source text, so that it costs a generated function no call. It takes a name for `torch.autograd.forward_ad`.
+OUTSIDE_DUAL_LEVEL = "{}._current_level < 0"
+
+
+def has_own_storage(tensor: torch.Tensor) -> bool:
+    is_wrapper = is_functorch_wrapper(tensor) or torch._is_functional_tensor(tensor)
+    return torch._C._has_storage(tensor) and not (is_wrapper or dispatch_keys(tensor).has("Python"))
+
+
+def has_cpu_kernel(op: OpOverload) -> bool:
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU")
+
+
+@contextmanager
+def without_modes(inference: bool = False) -> Iterator[None]:
+    """Tensors are real, whatever modes a compile has set."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.inference_mode(inference):
+        yield
+
+
+@contextmanager
+def real_kernels() -> Iterator[None]:
+    """Run eager's own code in the middle of tracing, unseen by the trace."""
+    with _disable_current_modes(), no_python_dispatcher(), torch.autocast("cpu", enabled=False):
+        yield
+
+
+def core_decompositions(further: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
+    """Those that lead to core ATen, and those of the `further` ops."""
+    return _core_aten_decompositions_post_autograd() | get_decompositions(further)
+
+
+def python_text(size: Any) -> str:
+    """A symbolic size as an expression."""
+    from torch.utils._sympy.printers import PythonPrinter  # SymPy is slow to import
+
+    return PythonPrinter().doprint(size)
+
+
+def aot_autograd(**settings: Any) -> Callable[..., Any]:
+    """Its compilers must return what `boxed` gives. It is slow to import, and inference can often do without it."""
+    from functorch.compile import min_cut_rematerialization_partition
+    from torch._dynamo.backends.common import aot_autograd
+
+    return aot_autograd(partition_fn=min_cut_rematerialization_partition, **settings)
+
+
+def boxed(function: Callable[..., Any]) -> Callable[..., Any]:
+    from functorch.compile import make_boxed_func
+
+    return make_boxed_func(function)
+
+
+def forward_metadata() -> Any:
+    """What AOTAutograd knows of the inputs of the graph that it is compiling."""
+    return torch._guards.TracingContext.get().fw_metadata
