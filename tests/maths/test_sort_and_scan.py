@@ -9,10 +9,10 @@ from dotfuse.ir.build import combiner, scalar, scalar_graph
 from dotfuse.ir.layout import dense_strides
 from dotfuse.ir.types import C128, F32, F64, PRED, S8, S32, S64, U16, U32, U64, ArrayType
 from dotfuse.nests.terms import formula_of
-from dotfuse.program.steps import Address, Array, PlacedArray, Program, Space
+from dotfuse.program.steps import Address, PlacedArray, Program, ProgramArray, Space
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.routine import Routine
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.special.scan import plan_scan
 from dotfuse.schedule.special.sort import key_of, plan_sort
 from dotfuse.targets.host import Caches
@@ -23,13 +23,15 @@ LENGTHS = [1, 2, 15, 16, 17, 33, 100, 1000]
 
 def run(op, *arrays, target=TARGETS[-1], **attributes):
     node = op(*(ops.parameter(dtype=x.dtype, shape=x.shape) for x in arrays), **attributes)
-    arguments = tuple(Array(ArrayType(x.dtype, x.shape), element_strides(x)) for x in arrays)
-    results = tuple(Array(found, dense_strides(found.shape)) for found in node.types)
+    arguments = tuple(ProgramArray(ArrayType(x.dtype, x.shape), element_strides(x)) for x in arrays)
+    results = tuple(ProgramArray(found, dense_strides(found.shape)) for found in node.types)
     inputs, outputs = (
         [PlacedArray(Address(space, i, 0), *array) for i, array in enumerate(group)]
         for space, group in ((Space.ARGUMENT, arguments), (Space.RESULT, results))
     )
-    launch = (plan_scan if node.op == "scan" else plan_sort)(node, inputs, outputs, Context(target, Caches(), 2))
+    launch = (plan_scan if node.op == "scan" else plan_sort)(
+        node, inputs, outputs, ScheduleContext(target, Caches(), 2)
+    )
     return Routine(Program(arguments, frozenset(), results, (), 0, (launch,)), target).call(*arrays)
 
 

@@ -8,10 +8,10 @@ import dotfuse
 from dotfuse.errors import DTypeError, ShapeError
 from dotfuse.ir.types import BF16, F32, ArrayType
 from dotfuse.primitives import sparse
-from dotfuse.program.steps import Array
+from dotfuse.program.steps import ProgramArray
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.routine import Routine
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.special.sparse import Sparse, SparseSchedule, plan_sparse
 from dotfuse.targets.host import Caches
 
@@ -29,8 +29,10 @@ def assert_product(found, a, b):
 
 
 def run_kernels(a, b, side, target, caches, force=None):
-    operands = tuple(Array(ArrayType(x.dtype, x.shape), element_strides(x)) for x in (a, b))
-    return Routine(plan_sparse(Sparse(operands, side), Context(target, caches, 2, force=force)), target).call(a, b)
+    operands = tuple(ProgramArray(ArrayType(x.dtype, x.shape), element_strides(x)) for x in (a, b))
+    return Routine(plan_sparse(Sparse(operands, side), ScheduleContext(target, caches, 2, force=force)), target).call(
+        a, b
+    )
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)

@@ -13,9 +13,9 @@ from dotfuse.nests.nest import Nest, Product
 from dotfuse.plan.stepper import Stepper
 from dotfuse.plan.weights import Runner, with_next_weights, with_packed_weights
 from dotfuse.program.options import Options
-from dotfuse.program.steps import Array, Program, Space
+from dotfuse.program.steps import Program, ProgramArray, Space
 from dotfuse.schedule.chains.joining import chained
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.loops.order import split_long_sums
 from dotfuse.schedule.products.choice import prepare_product
 from dotfuse.schedule.products.hoisting import with_packing_hoisted
@@ -33,7 +33,7 @@ def plan_program(graph: Graph, options: Options, machine: Machine, run: Runner) 
             results.append(_external(node, strides, Space.RESULT, len(results)))
         outputs.append(results[-1] if destination is None else arguments[destination])
 
-    context = Context(*machine, options.specialise, options.force)
+    context = ScheduleContext(*machine, options.specialise, options.force)
 
     def prepared(nest: Nest) -> Sequence[Item]:
         return (prepare_product if isinstance(nest.reduction, Product) else split_long_sums)(nest, context)
@@ -63,8 +63,8 @@ def _external(node: Node, strides: Strides | None, space: Space, number: int) ->
     return Stored(Buffer(node.type.nbytes, space, number), node.dtype, Layout.of(node.shape, strides))
 
 
-def _arrays(arrays: Sequence[Stored]) -> tuple[Array, ...]:
-    return tuple(Array(array.type, array.layout.strides) for array in arrays)
+def _arrays(arrays: Sequence[Stored]) -> tuple[ProgramArray, ...]:
+    return tuple(ProgramArray(array.type, array.layout.strides) for array in arrays)
 
 
 def _touches(items: Sequence[Item]) -> Iterator[Buffer]:

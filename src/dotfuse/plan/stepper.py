@@ -13,14 +13,14 @@ from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Access, Nest, Product
 from dotfuse.plan.memory import allocate
 from dotfuse.program.steps import Address, Branch, Callback, Chain, KernelInfo, Launch, Loop, PlacedArray, Space, Step
 from dotfuse.schedule.body import Kernel
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.loops.kernel import plan_loop
 from dotfuse.schedule.products.kernel import plan_contraction
 from dotfuse.schedule.products.mirror import plan_mirror
 
 
 class Stepper:
-    def __init__(self, items: Sequence[Item], context: Context) -> None:
+    def __init__(self, items: Sequence[Item], context: ScheduleContext) -> None:
         self.context = context
         self.offsets, self.arena_bytes = allocate(items, Space.ARENA)
         self.constants: list[np.ndarray] = []
@@ -42,7 +42,7 @@ class Stepper:
             return Loop(parts[0], selector, parts[1]) if item.is_loop else Branch(selector, parts)
         return self._whole(item)
 
-    def _kernel(self, nest: Nest, context: Context) -> Kernel:
+    def _kernel(self, nest: Nest, context: ScheduleContext) -> Kernel:
         return (plan_contraction if nest.tiling else plan_loop)(nest, context)
 
     def _address(self, buffer: Buffer, offset: int, steps: tuple[int, ...] = ()) -> Address:

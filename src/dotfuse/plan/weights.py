@@ -12,8 +12,8 @@ from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.items import Blocked, Item
 from dotfuse.nests.nest import Access, Nest, Packing
 from dotfuse.plan.stepper import Stepper
-from dotfuse.program.steps import Array, Program, Space
-from dotfuse.schedule.context import Context
+from dotfuse.program.steps import Program, ProgramArray, Space
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.products.factors import packed_ahead
 
 Runner = Callable[[Program], tuple[np.ndarray, ...]]
@@ -22,7 +22,7 @@ Runner = Callable[[Program], tuple[np.ndarray, ...]]
 _panels: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 
 
-def with_packed_weights(nest: Nest, context: Context, run: Runner) -> Nest:
+def with_packed_weights(nest: Nest, context: ScheduleContext, run: Runner) -> Nest:
     if not (nest.tiling and nest.tiling.packing is Packing.AHEAD):
         return nest
     pack, nest = packed_ahead(nest, context.target)
@@ -34,14 +34,14 @@ def with_packed_weights(nest: Nest, context: Context, run: Runner) -> Nest:
     if (panels := _panels.get(key)) is None:
         buffer.space = Space.RESULT
         stepper = Stepper([pack], context._replace(specialise=False, force=None))
-        result = Array(ArrayType(U8, (buffer.nbytes,)), (1,))
+        result = ProgramArray(ArrayType(U8, (buffer.nbytes,)), (1,))
         (panels,) = run(Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps))
         _panels[key] = panels
     buffer.space, buffer.array = Space.CONSTANT, panels
     return nest
 
 
-def with_next_weights(items: list[Item], context: Context) -> list[Item]:
+def with_next_weights(items: list[Item], context: ScheduleContext) -> list[Item]:
     """Where weights cannot all stay in cache, tell each product whose weights come next."""
     nests = [nest for item in items for nest in (item.nests if isinstance(item, Blocked) else [item])]
     weights = {nest: panels for nest in nests if isinstance(nest, Nest) and (panels := _packed_weight(nest))}

@@ -10,17 +10,17 @@ from dotfuse.errors import DTypeError, ShapeError
 from dotfuse.ir.types import BF16, F32, ArrayType
 from dotfuse.primitives.matmul import matmul
 from dotfuse.primitives.operands import is_immutable, is_traced, readable
-from dotfuse.program.steps import Array
+from dotfuse.program.steps import ProgramArray
 from dotfuse.runtime.arrays import element_strides, is_addressable
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.routine import Routine
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.special.sparse import Sparse, plan_sparse, saving
 
 _GLANCE, _SAMPLES = 64, 1024  # elements read to dismiss plainly dense data, and to estimate the density of the rest
 _LEAST_PRODUCTS = 1 << 22  # a smaller product takes less time than a look at its data
 
-_routines: Cache[tuple[Sparse, Context], Routine] = Cache(256)
+_routines: Cache[tuple[Sparse, ScheduleContext], Routine] = Cache(256)
 
 
 def sparse_matmul(
@@ -57,10 +57,10 @@ def _skipping_zeros(a: np.ndarray, b: np.ndarray, sides: list[int]) -> np.ndarra
     """The product, or None if it is a job for the dense one."""
     if a.shape[1] != b.shape[0] or not b.size or all(_density((a, b)[side], _GLANCE) > 0.75 for side in sides):
         return None
-    left, right = operands = tuple(Array(ArrayType(x.dtype, x.shape), element_strides(x)) for x in (a, b))
+    left, right = operands = tuple(ProgramArray(ArrayType(x.dtype, x.shape), element_strides(x)) for x in (a, b))
     if any(1 not in operand.strides for operand in operands):
         return None
-    context = Context(*this_machine())
+    context = ScheduleContext(*this_machine())
     problems = [Sparse((left, right), side) for side in sides]
     worthwhile = [problem for problem in problems if saving(problem, 0, context) > 0]
     savings = {problem: saving(problem, _density((a, b)[problem.side], _SAMPLES), context) for problem in worthwhile}
@@ -81,7 +81,7 @@ def _sample_places(count: int, rows: int, columns: int) -> tuple[np.ndarray, np.
     return (steps * 2**0.5 % 1 * rows).astype(np.intp), (steps * 3**0.5 % 1 * columns).astype(np.intp)
 
 
-def _routine(problem: Sparse, context: Context) -> Routine:
+def _routine(problem: Sparse, context: ScheduleContext) -> Routine:
     if (routine := _routines.get((problem, context))) is None:
         routine = Routine(plan_sparse(problem, context), context.target)
         _routines.add((problem, context), routine, routine.holdings)

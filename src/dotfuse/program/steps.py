@@ -108,16 +108,16 @@ class Callback:
 Step = Launch | Chain | Loop | Branch | Callback
 
 
-class Array(NamedTuple):
+class ProgramArray(NamedTuple):
     type: ArrayType
     strides: Strides
 
 
 @dataclass(frozen=True)
 class Program:
-    arguments: tuple[Array, ...]
+    arguments: tuple[ProgramArray, ...]
     written: frozenset[int]  # the arguments that it writes to, which must not overlap any other argument
-    results: tuple[Array, ...]  # allocated for each call, dense and 64-byte aligned
+    results: tuple[ProgramArray, ...]  # allocated for each call, dense and 64-byte aligned
     constants: tuple[np.ndarray, ...]
     arena_bytes: int
     steps: tuple[Step, ...]

@@ -21,7 +21,15 @@ from dotfuse.program.steps import (
     leaves,
 )
 from dotfuse.runtime.abi import records
-from dotfuse.runtime.abi.records import FIRST_ARGUMENT_SLOT, WORD, Body, ChainRecord, ControlStep, LaunchStep, Link
+from dotfuse.runtime.abi.records import (
+    FIRST_ARGUMENT_SLOT,
+    WORD,
+    ChainRecord,
+    ControlStep,
+    LaunchStep,
+    Link,
+    ProgramRecord,
+)
 from dotfuse.runtime.abi.state import openmp_pool, own_pool
 from dotfuse.runtime.arrays import address_of
 from dotfuse.runtime.core import CORE, SPREAD
@@ -31,7 +39,7 @@ from dotfuse.targets.families import Target
 
 _CHAIN = NativeSpec("chain", "write_chain")
 _TARGET_FIELD = ControlStep._fields.index("target_at")
-_POOL_OFFSET = WORD * Body._fields.index("pool")
+_POOL_OFFSET = WORD * ProgramRecord._fields.index("pool")
 
 # Releasing the GIL is cheap, but getting it back from a busy thread takes milliseconds.
 _BRIEF_NANOSECONDS = 2000
@@ -90,7 +98,7 @@ class _Encoder:
         self.kept: list[Any] = list(self.code.values())
         self.constants = [address_of(constant) for constant in program.constants]
         self.first_result_slot = FIRST_ARGUMENT_SLOT + len(program.arguments)
-        self.words: list[int] = [0] * len(Body._fields)
+        self.words: list[int] = [0] * len(ProgramRecord._fields)
         self.thread_bytes = self.most_addresses = 0
 
     def encoded(self) -> Encoded:
@@ -103,7 +111,7 @@ class _Encoder:
         self.steps(program.steps)
         words += ControlStep(records.END)
         threaded = self.most_tasks > 1
-        body = Body(
+        body = ProgramRecord(
             results=results,
             first_result_slot=self.first_result_slot,
             first_object_slot=self.first_result_slot + results,

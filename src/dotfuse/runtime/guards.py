@@ -9,7 +9,7 @@ import numpy as np
 
 from dotfuse.ir.layout import Layout
 from dotfuse.ir.types import C64, C128, F32, F64, INTEGERS, PRED, DType, Shape
-from dotfuse.program.steps import Array
+from dotfuse.program.steps import ProgramArray
 from dotfuse.runtime.abi import records
 from dotfuse.runtime.abi.records import (
     ABSENT,
@@ -245,13 +245,13 @@ class EntryWriter:
             self.watches.append(WatchRecord(records.WATCH_WORD, place, 0, id(thing)))
 
 
-def byte_span(array: Array) -> tuple[int, int]:
+def byte_span(array: ProgramArray) -> tuple[int, int]:
     """The bytes that an array touches, from its first element."""
     start, stop = Layout(array.type.shape, array.strides).span()
     return start * array.type.dtype.itemsize, stop * array.type.dtype.itemsize
 
 
-def _supplies(example: np.ndarray, wanted: Array) -> bool:
+def _supplies(example: np.ndarray, wanted: ProgramArray) -> bool:
     if example.dtype != wanted.type.dtype or not is_addressable(example):
         return False
     if example.shape == wanted.type.shape:

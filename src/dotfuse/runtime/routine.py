@@ -11,7 +11,7 @@ from dotfuse.errors import ArgumentError, DTypeError, ShapeError
 from dotfuse.ir.layout import interleaves
 from dotfuse.ir.once import made_once
 from dotfuse.ir.types import ArrayType
-from dotfuse.program.steps import Array, Program, leaves
+from dotfuse.program.steps import Program, ProgramArray, leaves
 from dotfuse.runtime.arrays import address_of, as_array, copy_with_strides, has_strides
 from dotfuse.runtime.caches import array_holdings
 from dotfuse.runtime.core import core
@@ -137,7 +137,7 @@ def _conformed(program: Program, number: int, argument: Any) -> np.ndarray:
     return array
 
 
-def _faithful_copy(array: np.ndarray, wanted: Array) -> np.ndarray:
+def _faithful_copy(array: np.ndarray, wanted: ProgramArray) -> np.ndarray:
     copy = copy_with_strides(array, wanted.strides)
     if interleaves(array.shape, wanted.strides) and copy.tobytes() != array.tobytes():
         raise ArgumentError(

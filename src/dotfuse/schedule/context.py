@@ -10,7 +10,7 @@ from dotfuse.targets.host import Caches
 Schedule = TypeVar("Schedule")
 
 
-class Context(NamedTuple):
+class ScheduleContext(NamedTuple):
     target: Target
     caches: Caches
     threads: int

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.nests.nest import FREE, SUMMED, Nest, Product, needed
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.targets.costs import Costs
 
 
@@ -17,7 +17,7 @@ def epilogue_cost(nest: Nest, costs: Costs) -> int:
     return terms_cost(nest, [term for store in nest.stores for term in store.terms], costs)
 
 
-def cycles(nest: Nest, context: Context) -> float:
+def cycles(nest: Nest, context: ScheduleContext) -> float:
     points, costs, core = math.prod(nest.sizes), context.costs, context.costs.core
     ops: float = points // nest.extent(SUMMED) * (epilogue_cost(nest, costs) + len(nest.stores))
     if nest.tiling:
@@ -32,7 +32,7 @@ def cycles(nest: Nest, context: Context) -> float:
     )
 
 
-def task_count(work: float, context: Context) -> int:
+def task_count(work: float, context: ScheduleContext) -> int:
     """How many tasks `work` cycles are worth: one, or a whole number for each thread that has enough to do."""
     threads, costs = context.threads, context.costs.threads
     if work < costs.hand_over or threads == 1:
@@ -41,7 +41,7 @@ def task_count(work: float, context: Context) -> int:
     return worth if worth < threads else threads * max(min(worth // (costs.long_task * threads), costs.tasks_each), 1)
 
 
-def cut(sizes: Sequence[int], granules: Sequence[int], count: int, context: Context) -> tuple[int, ...]:
+def cut(sizes: Sequence[int], granules: Sequence[int], count: int, context: ScheduleContext) -> tuple[int, ...]:
     """Block sizes that cut the outermost axes into about `count` blocks, each a multiple of its granule."""
     blocks, made, threads = list(sizes), 1, context.threads
 

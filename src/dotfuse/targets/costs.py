@@ -14,7 +14,7 @@ _FUNCTIONS = (
 _OP_CLASSES = {op: number for number, ops in enumerate((_FREE_OPS, _DIVISIONS, _FUNCTIONS)) for op in ops.split()}
 
 
-class Core(NamedTuple):
+class CoreCosts(NamedTuple):
     vector_ops: int = 2  # issued in a cycle
     loads: int = 2
     mac_latency: int = 4
@@ -28,7 +28,7 @@ class Core(NamedTuple):
     loop_start: int = 10
 
 
-class Memory(NamedTuple):
+class MemoryCosts(NamedTuple):
     bytes_per_cycle: int = 24
     line: int = 64
     page: int = 4096
@@ -42,7 +42,7 @@ class Memory(NamedTuple):
     l3_share: float = 0.25  # what one temporary can count on
 
 
-class Threads(NamedTuple):
+class ThreadCosts(NamedTuple):
     hand_over: int = 10_000  # less work than this is not worth giving to other threads
     task: int = 150
     tasks_each: int = 8  # more tasks than threads let the others make up for a slow core
@@ -52,14 +52,14 @@ class Threads(NamedTuple):
     imbalance: float = 1.15  # tolerated
 
 
-class Fusion(NamedTuple):
+class FusionCosts(NamedTuple):
     cheap: int = 2  # the loads and ops that are worth repeating to save a store
     cheap_scalar: int = 8
     triangle_side: int = 96  # a smaller symmetric product saves too little to pay for its mirror
     triangle_depth: int = 64
 
 
-class Sums(NamedTuple):
+class SumCosts(NamedTuple):
     """These cut a sum by its shape alone, so a result does not change with the number of threads."""
 
     unrolled: int = 9  # a sum this short is written out
@@ -76,7 +76,7 @@ class Sums(NamedTuple):
     longest_run: int = 1 << 16  # a sum twice as long is cut, or rounding would swallow its later terms
 
 
-class Loops(NamedTuple):
+class LoopCosts(NamedTuple):
     unroll: int = 4  # vectors in a step, while its ops fit the registers
     ops_per_register: float = 1.25
     long_body: int = 200  # ops, past which a step is one vector
@@ -93,7 +93,7 @@ class Loops(NamedTuple):
     stage_l2_share: float = 0.25  # long runs along both axes matter more than the first-level cache does
 
 
-class Tiles(NamedTuple):
+class TileCosts(NamedTuple):
     panel_load: float = 1.5  # for a vector; it comes from further away than the rows do
     row_toll: float = 0.1  # for each row and each vector at a step, beyond the bound
     vector_toll: float = 0.25
@@ -109,7 +109,7 @@ class Tiles(NamedTuple):
     long_epilogue: int = 100  # ops, past which more vectors would only spill
 
 
-class Packing(NamedTuple):
+class PackingCosts(NamedTuple):
     copy: float = 0.12  # for an element that is copied along memory
     transpose: float = 0.3  # in registers
     single: float = 1.5  # on its own
@@ -127,7 +127,7 @@ class Packing(NamedTuple):
     run_rows: int = 420  # more rows than this hide the wait anyway
 
 
-class Blocks(NamedTuple):
+class BlockCosts(NamedTuple):
     l2_share: float = 9 / 16  # for the panels of a block
     whole_sum_share: float = 2 / 3  # of that, where the sum is not cut
     depth_granule: int = 64
@@ -140,7 +140,7 @@ class Blocks(NamedTuple):
     short_write: int = 8  # for each row of a task
 
 
-class Untiled(NamedTuple):
+class UntiledCosts(NamedTuple):
     """Products that run as plain loops."""
 
     vector: float = 1.2  # for a step along the sum
@@ -151,7 +151,7 @@ class Untiled(NamedTuple):
     gathered_uses: int = 16  # a factor whose lanes lie apart is copied if it is read this many times
 
 
-class Chains(NamedTuple):
+class ChainCosts(NamedTuple):
     l1_share: float = 2 / 3  # for what a block passes on
     l2_share: float = 1 / 4  # likewise, between products
     panel_l2_share: float = 5 / 8
@@ -166,7 +166,7 @@ class Chains(NamedTuple):
     slack: int = 4  # a block of so many granules is rounded to them, and one so many times too short is refused
 
 
-class Special(NamedTuple):
+class SpecialCosts(NamedTuple):
     """Scans, sorts and sparse products."""
 
     scan_element: int = 2
@@ -185,18 +185,18 @@ class Special(NamedTuple):
 
 
 class Costs(NamedTuple):
-    core: Core = Core()
-    memory: Memory = Memory()
-    threads: Threads = Threads()
-    fusion: Fusion = Fusion()
-    sums: Sums = Sums()
-    loops: Loops = Loops()
-    tiles: Tiles = Tiles()
-    packing: Packing = Packing()
-    blocks: Blocks = Blocks()
-    untiled: Untiled = Untiled()
-    chains: Chains = Chains()
-    special: Special = Special()
+    core: CoreCosts = CoreCosts()
+    memory: MemoryCosts = MemoryCosts()
+    threads: ThreadCosts = ThreadCosts()
+    fusion: FusionCosts = FusionCosts()
+    sums: SumCosts = SumCosts()
+    loops: LoopCosts = LoopCosts()
+    tiles: TileCosts = TileCosts()
+    packing: PackingCosts = PackingCosts()
+    blocks: BlockCosts = BlockCosts()
+    untiled: UntiledCosts = UntiledCosts()
+    chains: ChainCosts = ChainCosts()
+    special: SpecialCosts = SpecialCosts()
 
     def op(self, name: str) -> int:
         """In vector adds."""

@@ -10,16 +10,16 @@ from dotfuse.errors import DTypeError, ShapeError, UnsupportedError
 from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import Context, rule_for
 from dotfuse.frontends.torch.rules.algebra import converted
-from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, values_in
+from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, mapped, values_in
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node, located
 from dotfuse.ir.types import BF16, F16, F32
 
 
-def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value], context: Context) -> None:
+def lower(steps: Sequence[AtenStep], known: dict[AtenValue, Any], uses: Counter[AtenValue], context: Context) -> None:
     """Add the results of `steps` to `known`, which has a node or a number for each of their other operands."""
     for step in steps:
-        args, kwargs = mapped(known.__getitem__, Value, (step.args, step.kwargs))
+        args, kwargs = mapped(known.__getitem__, AtenValue, (step.args, step.kwargs))
         if step.results:
             context.dtype = step.results[0].dtype
         rule = rule_for(step.op)
@@ -39,7 +39,7 @@ def lower(steps: Sequence[Step], known: dict[Value, Any], uses: Counter[Value], 
                     context.unrounded[rounded] = node
 
 
-def _obstacle_to(step: Step) -> str | None:
+def _obstacle_to(step: AtenStep) -> str | None:
     """Why a step must stay in eager, found by lowering it alone."""
     if rule_for(step.op) is None:
         return "it has no rule"
@@ -48,7 +48,7 @@ def _obstacle_to(step: Step) -> str | None:
     for value in step.operands + step.results:
         if value.obstacle:
             return value.obstacle
-    known: dict[Value, Any] = {
+    known: dict[AtenValue, Any] = {
         x: ops.parameter(dtype=x.dtype, shape=x.shape) if x.is_tensor else x.number for x in step.operands
     }
     try:
@@ -63,7 +63,7 @@ def _obstacle_to(step: Step) -> str | None:
     return None
 
 
-def find_obstacles(trace: Trace) -> dict[Step, str]:
+def find_obstacles(trace: AtenTrace) -> dict[AtenStep, str]:
     """The steps that stay in eager, and why."""
     obstacles = {}
     visible = set(values_in(trace.outputs))

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
-from dotfuse.frontends.torch.trace import Value, mapped, values_in
+from dotfuse.frontends.torch.trace import AtenValue, mapped, values_in
 from dotfuse.ir.types import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
 from dotfuse.runtime.torch_internals import has_cpu_kernel, real_kernels
 
@@ -28,25 +28,25 @@ def _fits(number: float, dtype: DType) -> bool:
     return abs(number) <= float(ml_dtypes.finfo(dtype).max)
 
 
-def _is_ordinary(arguments: Sequence[Any], results: Sequence[Value]) -> bool:
+def _is_ordinary(arguments: Sequence[Any], results: Sequence[AtenValue]) -> bool:
     """Every op takes non-empty tensors of one common float type, and numbers that the type can hold."""
     tensors = [value for value in values_in(arguments) if value.is_tensor]
     dtypes = {tensor.dtype for tensor in tensors}
     if len(dtypes) > 1 or dtypes - {F64, F32, F16, BF16} or any(0 in tensor.shape for tensor in tensors):
         return False
-    numbers = [x.number if isinstance(x, Value) else x for x in arguments]
+    numbers = [x.number if isinstance(x, AtenValue) else x for x in arguments]
     dtypes = dtypes or {result.dtype for result in results}
     return all(_fits(number, dtype) for number in numbers if isinstance(number, int | float) for dtype in dtypes)
 
 
 def _attempt(op: Any, args: Sequence[Any], kwargs: dict, fill: int, largest: float) -> str | None:
-    def stand_in(value: Value) -> Any:
+    def stand_in(value: AtenValue) -> Any:
         if not value.is_tensor:
             return value.number
         shape = [min(size, largest) for size in value.shape]
         return torch.full(shape, fill, dtype=TORCH_DTYPES[value.dtype], device="cpu")
 
-    args, kwargs = mapped(stand_in, Value, (args, kwargs))
+    args, kwargs = mapped(stand_in, AtenValue, (args, kwargs))
     try:
         op(*args, **kwargs)
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
@@ -54,7 +54,7 @@ def _attempt(op: Any, args: Sequence[Any], kwargs: dict, fill: int, largest: flo
     return None
 
 
-def refusal(op: Any, args: Sequence[Any], kwargs: dict, results: Sequence[Value] = ()) -> str | None:
+def refusal(op: Any, args: Sequence[Any], kwargs: dict, results: Sequence[AtenValue] = ()) -> str | None:
     """Eager's complaint about a call whose tensors and symbolic numbers are values, if it has one for any data."""
     arguments = [*args, *kwargs.values()]
     if any(value.obstacle for value in values_in(arguments)) or _is_ordinary(arguments, results):

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from dotfuse.frontends.torch.trace import Step, Trace, Value, values_in
+from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, values_in
 from dotfuse.runtime.torch_internals import op_name
 
 _EAGER, _VARYING, _FIXED = _KINDS = range(3)
@@ -21,19 +21,19 @@ _REARRANGING = ("view", "_unsafe_view", "alias", "detach", "t", "transpose", "pe
 class Part:
     """Steps that are compiled together."""
 
-    steps: list[Step]
-    inputs: list[Value]
-    outputs: list[Value]
-    writes: dict[Value, Value] = field(default_factory=dict)  # for each input that it changes, the new value
+    steps: list[AtenStep]
+    inputs: list[AtenValue]
+    outputs: list[AtenValue]
+    writes: dict[AtenValue, AtenValue] = field(default_factory=dict)  # for each input that it changes, the new value
 
 
 @dataclass
 class Schedule:
-    work: list[Step | Part]
-    views: dict[Value, Step]  # made in eager when they are needed, so that they alias what they do in eager
+    work: list[AtenStep | Part]
+    views: dict[AtenValue, AtenStep]  # made in eager when they are needed, so that they alias what they do in eager
 
 
-def _is_product(step: Step) -> bool:
+def _is_product(step: AtenStep) -> bool:
     return step.is_operator and op_name(step.op) in _PRODUCTS
 
 
@@ -42,20 +42,20 @@ def _next_stage(kind: int, earliest: int) -> int:
 
 
 class _Scheduler:
-    def __init__(self, trace: Trace, eager: Collection[Step]) -> None:
+    def __init__(self, trace: AtenTrace, eager: Collection[AtenStep]) -> None:
         self.trace, self.eager, self.producer = trace, eager, trace.producers()
         self.position = {step: number for number, step in enumerate(trace.steps)}
-        self.stage: dict[Step, int] = {}
-        self.repeated: set[Step] = set()  # so cheap that each part that needs one has its own copy
+        self.stage: dict[AtenStep, int] = {}
+        self.repeated: set[AtenStep] = set()  # so cheap that each part that needs one has its own copy
         self.views = {x: step for x, step in self.producer.items() if step.is_view and step not in eager}
-        self.wanted: dict[int, dict[Value, None]] = defaultdict(dict)
+        self.wanted: dict[int, dict[AtenValue, None]] = defaultdict(dict)
 
     def assign_stages(self) -> None:
         products = Counter(step.varies for step in self.trace.steps if _is_product(step))
         cut = products[False] > products[True]
         # The first stage that can use a value: in a part, and as a real tensor.
-        ready: dict[Value, int] = defaultdict(int)
-        stored: dict[Value, int] = defaultdict(int)
+        ready: dict[AtenValue, int] = defaultdict(int)
+        stored: dict[AtenValue, int] = defaultdict(int)
         generated = set(self.trace.constants)  # tensors that are made from no input
         floor = last_eager = latest = 0
         for step in self.trace.steps:
@@ -84,22 +84,22 @@ class _Scheduler:
                     stored[value] = max(base, stage) if self.is_compiled(self.base_of(value)) else base
 
     @staticmethod
-    def hides_variation(step: Step) -> bool:
+    def hides_variation(step: AtenStep) -> bool:
         return step.varies and not all(value.varies for value in step.results)
 
-    def base_of(self, value: Value) -> Value:
+    def base_of(self, value: AtenValue) -> AtenValue:
         while value in self.views:
             value = self.views[value].operands[0]
         return value
 
-    def is_compiled(self, value: Value) -> bool:
+    def is_compiled(self, value: AtenValue) -> bool:
         return value in self.producer and self.producer[value] not in self.eager
 
-    def want(self, value: Value) -> None:
+    def want(self, value: AtenValue) -> None:
         if self.is_compiled(value):
             self.wanted[self.stage[self.producer[value]]][value] = None
 
-    def want_real(self, escaping: list[Value]) -> None:
+    def want_real(self, escaping: list[AtenValue]) -> None:
         """Have the parts store what the caller and the eager ops see."""
         bases = {value: self.base_of(value) for value in escaping}
         aliases = Counter(bases.values())
@@ -111,7 +111,7 @@ class _Scheduler:
             else:
                 self.want(base)
 
-    def only_rearranges(self, value: Value) -> bool:
+    def only_rearranges(self, value: AtenValue) -> bool:
         while value in self.views:
             step = self.views[value]
             if op_name(step.op) not in _REARRANGING:
@@ -119,7 +119,7 @@ class _Scheduler:
             value = step.operands[0]
         return True
 
-    def part_at(self, stage: int, effects: list[Step], writes: dict[Value, Value]) -> Part:
+    def part_at(self, stage: int, effects: list[AtenStep], writes: dict[AtenValue, AtenValue]) -> Part:
         """The steps that give what is wanted of a stage. What they take from earlier stages is wanted in turn."""
         outputs, chosen = list(self.wanted[stage]), set(effects)
         pending = [*outputs, *writes.values(), *(value for step in effects for value in step.operands)]
@@ -139,7 +139,7 @@ class _Scheduler:
         inputs = [value for value in dict.fromkeys(used) if value not in made]
         return Part(steps, inputs, outputs, writes)
 
-    def direct_writes(self) -> Collection[Step]:
+    def direct_writes(self) -> Collection[AtenStep]:
         """The write-backs that kernels can do themselves, which needs all the other work to be in one part."""
         backs = dict.fromkeys(step for step in self.trace.steps if step.is_write_back)
         others = {self.stage[step] for step in self.trace.steps if step not in backs}
@@ -162,11 +162,11 @@ class _Scheduler:
         backs = self.direct_writes()
         eager = [step for step in self.trace.steps if step in self.eager and step not in backs]
         self.want_real(values_in(self.trace.outputs) + [value for step in eager for value in step.operands])
-        by_stage: dict[int, list[Step]] = defaultdict(list)
+        by_stage: dict[int, list[AtenStep]] = defaultdict(list)
         for step in self.trace.steps:
             if step not in backs and (step in self.eager or not step.results):
                 by_stage[self.stage[step]].append(step)
-        work: list[Step | Part] = []
+        work: list[AtenStep | Part] = []
         for stage in range(max([_FIXED, *self.stage.values()]), -1, -1):
             writes = {step.args[0]: step.args[1] for step in backs} if stage == _FIXED else {}
             if stage % len(_KINDS) == _EAGER:
@@ -176,5 +176,5 @@ class _Scheduler:
         return Schedule(work[::-1], self.views)
 
 
-def schedule(trace: Trace, eager: Collection[Step]) -> Schedule:
+def schedule(trace: AtenTrace, eager: Collection[AtenStep]) -> Schedule:
     return _Scheduler(trace, eager).run()

@@ -27,7 +27,7 @@ def _varies(number: Any) -> bool:
     return isinstance(number, _SYMBOLIC) and bool(number.node.expr.free_symbols)
 
 
-class Value:
+class AtenValue:
     """A tensor or a number, as it was in the call that was traced."""
 
     dtype: DType
@@ -91,12 +91,12 @@ def mapped(function: Callable[[Any], Any], kind: type | tuple[type, ...], tree: 
 
 def described(tree: Any) -> Any:
     """With a value for each tensor and each symbolic number."""
-    return mapped(Value, (torch.Tensor, *_SYMBOLIC), tree)
+    return mapped(AtenValue, (torch.Tensor, *_SYMBOLIC), tree)
 
 
-def values_in(tree: Any) -> list[Value]:
-    found: list[Value] = []
-    mapped(found.append, Value, tree)
+def values_in(tree: Any) -> list[AtenValue]:
+    found: list[AtenValue] = []
+    mapped(found.append, AtenValue, tree)
     return found
 
 
@@ -105,7 +105,7 @@ def source_of(node: torch.fx.Node) -> Source | None:
     return Source(frames[-1][0], int(frames[-1][1])) if frames else None
 
 
-class Step:
+class AtenStep:
     """One call. `returned` is a value, None, or a list of those."""
 
     def __init__(self, op: Any, args: Sequence[Any], kwargs: dict, returned: Any, source: Source | None) -> None:
@@ -122,35 +122,37 @@ class Step:
     def varies(self) -> bool:
         return any(value.varies for value in self.operands + self.results)
 
-    def key(self, name: Callable[[Value], Hashable]) -> Hashable:
+    def key(self, name: Callable[[AtenValue], Hashable]) -> Hashable:
         """Equal for calls that compute the same, given equal names. A repr tells 1 from 1.0, and the zeros apart."""
-        return self.op, repr(mapped(lambda value: {name(value)}, Value, (self.args, self.kwargs)))
+        return self.op, repr(mapped(lambda value: {name(value)}, AtenValue, (self.args, self.kwargs)))
 
 
 @dataclass
-class Trace:
-    inputs: list[Value]
-    steps: list[Step] = field(default_factory=list)
+class AtenTrace:
+    inputs: list[AtenValue]
+    steps: list[AtenStep] = field(default_factory=list)
     outputs: Sequence[Any] = ()  # values, and plain objects
-    constants: dict[Value, torch.Tensor] = field(default_factory=dict)  # literals in the program
-    weights: set[Value] = field(default_factory=set)  # the inputs that are frozen
+    constants: dict[AtenValue, torch.Tensor] = field(default_factory=dict)  # literals in the program
+    weights: set[AtenValue] = field(default_factory=set)  # the inputs that are frozen
     guarded: bool = False  # Dynamo has checked the sizes and strides of every input
 
-    def producers(self) -> dict[Value, Step]:
+    def producers(self) -> dict[AtenValue, AtenStep]:
         return {value: step for step in self.steps for value in step.results}
 
-    def merge_repeats(self, eager: Collection[Step]) -> None:
+    def merge_repeats(self, eager: Collection[AtenStep]) -> None:
         """Compute once what is computed twice, unless the caller or an eager op could see the shared memory."""
         visible = set(values_in(self.outputs))
         for step in reversed(self.steps):
             if step in eager or (step.is_view and visible.intersection(step.results)):
                 visible.update(step.operands)
-        first: dict[Hashable, Step] = {}
-        same: dict[Value, Value] = {}
+        first: dict[Hashable, AtenStep] = {}
+        same: dict[AtenValue, AtenValue] = {}
         steps, self.steps = self.steps, []
         for step in steps:
             if any(value in same for value in step.operands):
-                step.args, step.kwargs = mapped(lambda value: same.get(value, value), Value, (step.args, step.kwargs))
+                step.args, step.kwargs = mapped(
+                    lambda value: same.get(value, value), AtenValue, (step.args, step.kwargs)
+                )
                 step.operands = values_in((step.args, step.kwargs))
             if step.mutates:
                 first.clear()

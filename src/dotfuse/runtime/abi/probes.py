@@ -33,7 +33,7 @@ def numpy_table() -> Any:
 def check_layouts() -> None:
     ends = os.pipe()
     try:
-        memory = _Memory(*ends)
+        memory = _SafeReader(*ends)
         for checks in (_containers, _numbers, _references, _methods, _arrays, _allocator, _numpy_functions):
             for what, holds in checks(memory):
                 if not holds:
@@ -45,7 +45,7 @@ def check_layouts() -> None:
             os.close(end)
 
 
-class _Memory:
+class _SafeReader:
     """Reads through a pipe, so that a wild address gives an error from the system instead of a crash."""
 
     def __init__(self, reading: int, writing: int) -> None:
@@ -67,7 +67,7 @@ class _Memory:
         return self.word(address + field.offset, field.size)
 
 
-def _containers(memory: _Memory) -> Checks:
+def _containers(memory: _SafeReader) -> Checks:
     items, data = (None, ..., memory), b"dotfuse's probe"
     listed, addresses = list(items), records.packed(map(id, items))
     yield "an object's type", memory.field(id(items), records.PyObject, "type") == id(tuple)
@@ -78,7 +78,7 @@ def _containers(memory: _Memory) -> Checks:
     yield "the data of a bytes object", memory.holds(id(data) + records.BYTES_DATA, data)
 
 
-def _numbers(memory: _Memory) -> Checks:
+def _numbers(memory: _SafeReader) -> Checks:
     real, imaginary = records.PyNumber.real.offset, records.PyNumber.imaginary.offset
     number, pair = 0.1, 0.3 + 0.7j
     yield "a float's value", memory.holds(id(number) + real, F64.type(number).tobytes())
@@ -90,7 +90,7 @@ def _numbers(memory: _Memory) -> Checks:
         yield f"the value of a {dtype.type.__name__} scalar", memory.holds(id(scalar) + real, array.tobytes())
 
 
-def _references(memory: _Memory) -> Checks:
+def _references(memory: _SafeReader) -> Checks:
     def full(first: int = 1, *, second: int = 2) -> None:
         """Has both kinds of default."""
 
@@ -109,7 +109,7 @@ def _references(memory: _Memory) -> Checks:
     yield "a weak reference's object", memory.word(id(reference) + records.REFERENT) == id(full)
 
 
-def _methods(memory: _Memory) -> Checks:
+def _methods(memory: _SafeReader) -> Checks:
     method, layout = [0].sort, records.MethodDefinition
     definition = memory.word(id(method) + object.__basicsize__)
     function = c_function("PyCFunction_GetFunction", ctypes.c_int64, ctypes.c_void_p)(id(method))
@@ -118,7 +118,7 @@ def _methods(memory: _Memory) -> Checks:
     yield "a method's flags", memory.field(definition, layout, "flags") == records.FAST_CALL | records.KEYWORDS
 
 
-def _arrays(memory: _Memory) -> Checks:
+def _arrays(memory: _SafeReader) -> Checks:
     def field(array: np.ndarray, name: str) -> int:
         return memory.field(id(array), records.NumpyArray, name)
 
@@ -140,7 +140,7 @@ def _arrays(memory: _Memory) -> Checks:
         yield "a dtype's byte order", memory.field(id(dtype), records.NumpyDType, "byte_order") == ord(dtype.byteorder)
 
 
-def _allocator(memory: _Memory) -> Checks:
+def _allocator(memory: _SafeReader) -> Checks:
     owner, layout = np.empty(4), records.MemoryHandler
     view = owner[1:]
     capsule, of_view = (memory.field(id(array), records.NumpyArray, "memory_handler") for array in (owner, view))
@@ -155,7 +155,7 @@ def _allocator(memory: _Memory) -> Checks:
     yield "an allocator's functions", all(memory.read(memory.word(place), 1) for place in functions)
 
 
-def _numpy_functions(memory: _Memory) -> Checks:
+def _numpy_functions(memory: _SafeReader) -> Checks:
     """A wrong function cannot be called safely. The ABI's version fixes each slot, and NumPy's header names it."""
     table = numpy_table()
     yield "the table of NumPy's C API", (table[2], table[10]) == (id(np.ndarray), id(np.generic))

@@ -20,10 +20,10 @@ def packed(words: Iterable[int]) -> bytes:
     return array("q", words).tobytes()
 
 
-# An encoded program: a Body, each ResultRecord, then the steps.
+# An encoded program: a ProgramRecord, each ResultRecord, then the steps.
 
 
-class Body(NamedTuple):
+class ProgramRecord(NamedTuple):
     results: int
     first_result_slot: int
     first_object_slot: int  # the result arrays themselves

@@ -112,7 +112,7 @@ def _write_attempt(module: Module) -> None:
     first_span = nth(records.Pair, first_pair, entry.pairs).address
     _check_overlaps(b, entry, first_span, table)
 
-    body, answer = Record(records.Body, entry.body), b.variable(0)
+    body, answer = Record(records.ProgramRecord, entry.body), b.variable(0)
     made = call(b, "make_results", body.address, table.address)
     with b.when(made.eq(body.results)), b.when(call(b, "run", body.address, table.address).ne(0)):
         picks = nth(records.Span, first_span, entry.spans).address

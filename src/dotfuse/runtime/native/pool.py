@@ -8,7 +8,7 @@ claimed task is unfinished, so whoever claims one may read the job, and a member
 from dotfuse.codegen.llvm.builder import Builder, Module
 from dotfuse.codegen.llvm.values import Index, Value
 from dotfuse.ir.types import PRED, S32, S64
-from dotfuse.runtime.abi.records import Body, LaunchStep, Member, Pool
+from dotfuse.runtime.abi.records import LaunchStep, Member, Pool, ProgramRecord
 from dotfuse.runtime.native.words import (
     Record,
     address_of,
@@ -56,7 +56,7 @@ def _write_spread(module: Module) -> None:
     b, body_address, launch_address, addresses, parameters, scratch, threads = function(
         module, "spread", 6, inner=False
     )
-    body, launch = Record(Body, body_address), Record(LaunchStep, launch_address)
+    body, launch = Record(ProgramRecord, body_address), Record(LaunchStep, launch_address)
     pool, tasks, done = Record(Pool, body.pool), launch.tasks, b.variable(0)
     with loop_while(b, lambda: done.get() < tasks):
         first = done.get()

@@ -4,7 +4,7 @@ from dotfuse.codegen.llvm.builder import Builder, Module, Variable
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import S32, S64, U8, U32
 from dotfuse.runtime.abi import records
-from dotfuse.runtime.abi.records import WORD, Body, ControlStep, LaunchStep, NumpyArray, ResultRecord
+from dotfuse.runtime.abi.records import WORD, ControlStep, LaunchStep, NumpyArray, ProgramRecord, ResultRecord
 from dotfuse.runtime.native.memory import HUGE_PAGE, header
 from dotfuse.runtime.native.words import (
     Record,
@@ -35,7 +35,7 @@ def write_runner(module: Module) -> None:
 def _write_make_results(module: Module) -> None:
     """Put a new array and its address in the table for each result. Gives how many were made."""
     b, body_address, table_address = function(module, "make_results", 2)
-    body, table, state = Record(Body, body_address), Words(table_address), shared_state(b)
+    body, table, state = Record(ProgramRecord, body_address), Words(table_address), shared_state(b)
     cursor, count = b.variable(body.after()), body.results
     with b.loop(0, count) as number:
         result = Record(ResultRecord, cursor.get())
@@ -63,7 +63,7 @@ def _write_make_results(module: Module) -> None:
 def _write_run(module: Module) -> None:
     """Run the steps in a workspace: each thread's scratch, then the arena. Gives 0 if an exception is set."""
     b, body_address, table_address = function(module, "run", 2)
-    body, table, state = Record(Body, body_address), Words(table_address), shared_state(b)
+    body, table, state = Record(ProgramRecord, body_address), Words(table_address), shared_state(b)
     allowed, most_tasks = state.threads, body.most_tasks
     threads = b.select(allowed < most_tasks, allowed, most_tasks)
     scratch_bytes = threads * body.thread_bytes
@@ -105,7 +105,7 @@ def _write_run(module: Module) -> None:
 
 def _write_walk(module: Module) -> None:
     b, body_address, table_address, scratch, threads, python_thread = function(module, "walk", 5)
-    body, table = Record(Body, body_address), Words(table_address)
+    body, table = Record(ProgramRecord, body_address), Words(table_address)
     cursor = b.variable(body.follow("steps_at"))
     work_done, last_check = b.variable(0), b.variable(0)
     with b.forever():

@@ -8,7 +8,7 @@ from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import Access, Axis, Nest
 from dotfuse.program.steps import Space
 from dotfuse.schedule.chains.grids import Grid, Place
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import cycles
 
 
@@ -47,7 +47,7 @@ def shrunk(nests: Sequence[Nest], private: set[Buffer], sizes: tuple[int, ...]) 
     return [replace(nest, accesses=tuple(shrink(nest, access) for access in nest.accesses)) for nest in nests]
 
 
-def with_prefetches(nests: Sequence[Nest], rank: int, context: Context) -> list[Nest]:
+def with_prefetches(nests: Sequence[Nest], rank: int, context: ScheduleContext) -> list[Nest]:
     """Members take turns to wait for memory and to compute. So one that computes asks for what the others will need.
 
     That is the next block of what the first member reads, and this block of what the last one writes.

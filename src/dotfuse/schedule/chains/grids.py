@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import ROW, Access, Nest
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import task_count
 from dotfuse.schedule.products.tiles import tallest
 
@@ -46,7 +46,7 @@ def byte_stride(access: Access, place: Place) -> int:
     return access.strides[place[0]] * place[1] * access.dtype.itemsize
 
 
-def choose_grid(members: Sequence[Nest], dims: Sequence[SharedAxis], work: float, context: Context) -> Grid:
+def choose_grid(members: Sequence[Nest], dims: Sequence[SharedAxis], work: float, context: ScheduleContext) -> Grid:
     shared, tasks = _shared_bytes(members), task_count(work, context)
     threads, costs, caches = min(tasks, context.threads), context.costs.chains, context.caches
     plenty = context.costs.threads.tasks_each * threads
@@ -79,7 +79,7 @@ def choose_grid(members: Sequence[Nest], dims: Sequence[SharedAxis], work: float
     return Grid(dims, block, 1 / (time * threads), shared * share, _panel_bytes(members, dims, block), thin)
 
 
-def pays(grid: Grid, before: Grid | None, context: Context) -> bool:
+def pays(grid: Grid, before: Grid | None, context: ScheduleContext) -> bool:
     """Whether a chain should take the member that changes its grid from `before` to `grid`."""
     costs = context.costs.chains
     if grid.balance < min(costs.balance, before.balance if before else 1):
@@ -94,7 +94,7 @@ def pays(grid: Grid, before: Grid | None, context: Context) -> bool:
     )
 
 
-def _panel_room(context: Context) -> int:
+def _panel_room(context: ScheduleContext) -> int:
     return int(context.caches.l2 * context.costs.chains.panel_l2_share)
 
 
@@ -118,7 +118,7 @@ def _panel_bytes(members: Sequence[Nest], dims: Sequence[SharedAxis], block: int
     return total
 
 
-def _block_limits(members: Sequence[Nest], dim: SharedAxis, tiles: int, context: Context) -> tuple[int, int]:
+def _block_limits(members: Sequence[Nest], dim: SharedAxis, tiles: int, context: ScheduleContext) -> tuple[int, int]:
     """What a block of this dim should be a multiple of, and its least size."""
     granule, least, costs = 1, 1, context.costs.chains
     for nest, (axis, step) in zip(members, dim.places, strict=True):

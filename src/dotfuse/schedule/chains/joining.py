@@ -11,7 +11,7 @@ from dotfuse.nests.nest import FREE, ROW, Access, Nest, Packing, Product
 from dotfuse.program.steps import Space
 from dotfuse.schedule.chains.blocks import one_block, shrunk, with_prefetches
 from dotfuse.schedule.chains.grids import Grid, Place, SharedAxis, byte_stride, choose_grid, pays
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import cycles
 from dotfuse.schedule.products.factors import packed_ahead
 
@@ -35,7 +35,7 @@ class _Chain:
         self.grid: Grid | None = None
         self.works: list[float] = []
 
-    def try_to_prepend(self, nest: Nest, context: Context) -> bool:
+    def try_to_prepend(self, nest: Nest, context: ScheduleContext) -> bool:
         if not self.dims or not _may_be_chained(nest) or len(self.members) >= MAX_NESTS:
             return False
         dims = _shared_dims(self.members, self.dims, nest)
@@ -55,7 +55,7 @@ class _Chain:
         return True
 
 
-def chained(items: list[Item], context: Context, uses: Counter[Buffer]) -> list[Item]:
+def chained(items: list[Item], context: ScheduleContext, uses: Counter[Buffer]) -> list[Item]:
     """Working backwards, each nest tries to join the first chain that must follow it. `uses` counts items by buffer."""
     chains: list[_Chain] = []
     read_by: dict[Buffer, int] = {}
@@ -139,7 +139,7 @@ def _is_separable(nest: Nest, access: Access, place: Place, size: int) -> bool:
     return low >= 0 and high <= stride
 
 
-def _finished(chain: _Chain, context: Context, uses: Counter[Buffer]) -> list[Item]:
+def _finished(chain: _Chain, context: ScheduleContext, uses: Counter[Buffer]) -> list[Item]:
     grid, nests = chain.grid, chain.members[::-1]
     if grid is None:
         return [chain.last]

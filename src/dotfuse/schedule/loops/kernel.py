@@ -8,11 +8,11 @@ from dotfuse.ir.layout import ceil_div
 from dotfuse.nests.nest import FREE, SUMMED, Axis, Nest
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.schedule.body import Body, Kernel, body_of
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import cut, cycles, task_count
 from dotfuse.schedule.loops.lanes import Lanes, choose_lanes
 from dotfuse.schedule.loops.order import arrange, is_long_sum, runs_along
-from dotfuse.targets.costs import Core
+from dotfuse.targets.costs import CoreCosts
 
 MAX_STAGED = 4  # each takes its share of the cache, and its own code
 
@@ -39,7 +39,7 @@ class LoopSpec(NamedTuple):
     blocks: tuple[Number | None, ...]  # None for all of an axis
 
 
-def plan_loop(nest: Nest, context: Context) -> Kernel:
+def plan_loop(nest: Nest, context: ScheduleContext) -> Kernel:
     nest = arrange(nest, context.costs)
     if one_lane := FREE not in nest.roles or (nest.serial and not _can_store_lanes(nest)):
         axes, free = list(map(nest.axis, range(len(nest.sizes)))), nest.roles.count(FREE)
@@ -52,7 +52,7 @@ def plan_loop(nest: Nest, context: Context) -> Kernel:
 
 
 def _schedule(
-    nest: Nest, staged: tuple[int, ...], one_lane: bool, work: float, is_tiny: bool, context: Context
+    nest: Nest, staged: tuple[int, ...], one_lane: bool, work: float, is_tiny: bool, context: ScheduleContext
 ) -> LoopSchedule:
     costs, target, free, summed = context.costs, context.target, nest.axes(FREE), nest.axes(SUMMED)
     # Sizes shape the code only where a compile for each of them is welcome, or is repaid.
@@ -94,7 +94,7 @@ def _schedule(
     return LoopSchedule(lanes, tail, stores, unrolled, staged, side * costs.loops.stage_side, prefetched, blocks)
 
 
-def _kernel(nest: Nest, schedule: LoopSchedule, parameters: Parameters, context: Context) -> Kernel:
+def _kernel(nest: Nest, schedule: LoopSchedule, parameters: Parameters, context: ScheduleContext) -> Kernel:
     lanes, side = schedule.lanes, schedule.stage_side
     fixed = [*lanes.inner_axes, *nest.axes(SUMMED) * schedule.unrolled, *[lanes.axis] * (schedule.tail is Tail.EXACT)]
     tasks = math.prod(ceil_div(nest.sizes[a], block) for a, block in enumerate(schedule.blocks) if a not in fixed)
@@ -119,7 +119,7 @@ def _staged_bytes(nest: Nest, staged: tuple[int, ...]) -> int:
     return sum(nest.accesses[number].dtype.itemsize for number in staged)
 
 
-def _streams(nest: Nest, lanes: Lanes, context: Context) -> bool:
+def _streams(nest: Nest, lanes: Lanes, context: ScheduleContext) -> bool:
     """A result that cannot stay in cache anyway is written without first being read, which saves a transfer."""
     output, store, memory = nest.output, nest.stores[0], context.costs.memory
     if nest.reduction or lanes.collapsed or store.terms != [store.value] or output.strides[lanes.axis] != 1:
@@ -131,7 +131,7 @@ def _streams(nest: Nest, lanes: Lanes, context: Context) -> bool:
     return whole_lines and is_long and too_large and nest.writes.isdisjoint(nest.reads)
 
 
-def _far_rows(nest: Nest, context: Context) -> tuple[int, ...]:
+def _far_rows(nest: Nest, context: ScheduleContext) -> tuple[int, ...]:
     """A sum across rows visits each for a line or two, and the hardware cannot follow so many streams."""
     if not nest.reduction or not is_long_sum(nest, context.costs):
         return ()
@@ -177,7 +177,7 @@ def _can_store_lanes(nest: Nest) -> bool:
     return bool(nest.output.strides[last]) and last not in nest.varies(shifts)
 
 
-def _staged(nest: Nest, core: Core) -> tuple[Nest, tuple[int, ...]]:
+def _staged(nest: Nest, core: CoreCosts) -> tuple[Nest, tuple[int, ...]]:
     """Find the loads that are contiguous along another axis than the stores, and move that axis next to last."""
     last = len(nest.sizes) - 1
     if nest.reduction or nest.serial or last < 1 or nest.sizes[last] < core.near:

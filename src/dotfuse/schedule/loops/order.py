@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dotfuse.nests.nest import FREE, SUMMED, Nest, Reduce, outermost_first
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.split import split_sum
 from dotfuse.targets.costs import Costs
 
@@ -71,7 +71,7 @@ def _schedule(nest: Nest, along: bool, costs: Costs) -> SumSchedule:
     return SumSchedule(min(length // sums.column_run, length * results // sums.run))
 
 
-def split_long_sums(nest: Nest, context: Context) -> list[Nest]:
+def split_long_sums(nest: Nest, context: ScheduleContext) -> list[Nest]:
     costs = context.costs
     nest = arrange(nest, costs)
     if SUMMED not in nest.roles or _is_ordered(nest):

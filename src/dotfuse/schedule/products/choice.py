@@ -10,13 +10,13 @@ from dotfuse.ir.types import S8, S16, U8, DType
 from dotfuse.nests.items import Item, Mirror
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Store, Tiling, outermost_first
 from dotfuse.program.steps import Space
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.loops.order import split_long_sums
 from dotfuse.schedule.products.factors import extracted, helper_info, is_compressed, is_contiguous, sources, volume
 from dotfuse.schedule.products.tiles import MANY_ROWS, heights, panel_width, tallest, usual_width
 from dotfuse.schedule.products.untiled import as_loops, loop_cycles
 from dotfuse.schedule.split import split_sum
-from dotfuse.targets.costs import Costs, Sums
+from dotfuse.targets.costs import Costs, SumCosts
 from dotfuse.targets.families import Mac, Target
 
 MAX_ROW_AXES = 3  # each costs a tile a division
@@ -43,7 +43,7 @@ class _Sides(NamedTuple):
     column_type: DType
 
 
-def prepare_product(nest: Nest, context: Context) -> Sequence[Item]:
+def prepare_product(nest: Nest, context: ScheduleContext) -> Sequence[Item]:
     """The nests that compute a product: copies of operands, the product itself, and the merge of a split sum."""
     assert nest.reduction
     summed = outermost_first(nest.axes(SUMMED), nest.largest(nest.reduction.inputs[:1]))
@@ -73,7 +73,7 @@ def prepare_product(nest: Nest, context: Context) -> Sequence[Item]:
     ]
 
 
-def _schedule(nest: Nest, ways: dict[bool, _Sides], context: Context) -> ProductSchedule:
+def _schedule(nest: Nest, ways: dict[bool, _Sides], context: ScheduleContext) -> ProductSchedule:
     options = [_tiled(nest, sides, swapped, context) for swapped, sides in ways.items()]
     cycles, best = min(options, key=lambda option: option[0], default=(0, ProductSchedule(False)))
     if not best.tiled or _is_triangle(nest, ways[best.swapped]):
@@ -82,7 +82,7 @@ def _schedule(nest: Nest, ways: dict[bool, _Sides], context: Context) -> Product
     return best._replace(tiled=cycles <= loop_cycles(nest, context.target), parts=parts)
 
 
-def _parts(depth: int, results: int, sums: Sums) -> int:
+def _parts(depth: int, results: int, sums: SumCosts) -> int:
     """A product with few results has its sum cut, to give the threads work."""
     most_results = sums.product_growth * sums.product_results
     if depth < 2 * sums.product_run or results > min(max(sums.product_results, depth), most_results):
@@ -118,7 +118,7 @@ def _with_tiles(nest: Nest, sides: _Sides, schedule: ProductSchedule, costs: Cos
     return replace(nest, tiling=tiling, info=replace(nest.info, factors=tiling.factor)).merged()
 
 
-def _in_short_runs(nest: Nest, context: Context) -> list[Nest]:
+def _in_short_runs(nest: Nest, context: ScheduleContext) -> list[Nest]:
     assert nest.reduction
     parts, rows = (
         nest.extent(SUMMED) // context.costs.sums.longest_run,
@@ -129,7 +129,7 @@ def _in_short_runs(nest: Nest, context: Context) -> list[Nest]:
     return _in_parts(nest.merged(), parts, context) if parts > 1 and not needs_chain else [nest]
 
 
-def _in_parts(nest: Nest, count: int, context: Context) -> list[Nest]:
+def _in_parts(nest: Nest, count: int, context: ScheduleContext) -> list[Nest]:
     """Only the outermost summed axis is cut, so a part may still be too long."""
     parts, merge = split_sum(nest, count)
     return [*(run for part in parts for run in _in_short_runs(part, context)), *split_long_sums(merge, context)]
@@ -166,7 +166,7 @@ def _rows_are_ready(nest: Nest, sides: _Sides, width: int, costs: Costs) -> bool
     return stride <= packing.near_stride or overlaps or stay_cached or not sides.rows
 
 
-def _tiled(nest: Nest, sides: _Sides, swapped: bool, context: Context) -> tuple[float, ProductSchedule]:
+def _tiled(nest: Nest, sides: _Sides, swapped: bool, context: ScheduleContext) -> tuple[float, ProductSchedule]:
     """The best tiles this way round, and their cycles."""
     assert isinstance(nest.reduction, Product)
     (lhs, rhs), target, costs, moves = sides.inputs, context.target, context.costs, context.costs.packing
@@ -206,7 +206,7 @@ def _tiled(nest: Nest, sides: _Sides, swapped: bool, context: Context) -> tuple[
     return cycles, ProductSchedule(True, swapped, vectors, packing, copies_rows)
 
 
-def _reads_well_in_place(nest: Nest, sides: _Sides, tiles: int, vectors: int, context: Context) -> bool:
+def _reads_well_in_place(nest: Nest, sides: _Sides, tiles: int, vectors: int, context: ScheduleContext) -> bool:
     """Packing pays when a panel is used often, unless it is as good as packed already."""
     op, dtype, args, detail = nest.terms[sides.inputs[1]]
     if op != "load" or args or dtype != sides.column_type or sides.mac:

@@ -8,7 +8,7 @@ from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.schedule.body import Body, Kernel, body_of
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import cycles, epilogue_cost
 from dotfuse.schedule.products.factors import is_compressed, panel_strides, sources
 from dotfuse.schedule.products.tasks import Work, cache_block, rows_of, rows_share_sets, second_factor, task_shape
@@ -82,14 +82,14 @@ class ContractionSpec(NamedTuple):
     lookahead: Lookahead | None
 
 
-def plan_contraction(nest: Nest, context: Context) -> Kernel:
+def plan_contraction(nest: Nest, context: ScheduleContext) -> Kernel:
     nest = nest.merged()
     work = cycles(nest, context)
     parameters = Parameters(context.specialise and work < context.costs.core.built_in)
     return _kernel(nest, context.chosen(_schedule(nest, work, context)), parameters, context)
 
 
-def _heights(nest: Nest, context: Context) -> tuple[int, int]:
+def _heights(nest: Nest, context: ScheduleContext) -> tuple[int, int]:
     assert nest.tiling
     m, vectors, target = nest.extent(ROW), nest.tiling.vectors, context.target
     if not context.specialise:
@@ -102,7 +102,7 @@ def _heights(nest: Nest, context: Context) -> tuple[int, int]:
     ]
 
 
-def _schedule(nest: Nest, work: float, context: Context) -> TileSchedule:
+def _schedule(nest: Nest, work: float, context: ScheduleContext) -> TileSchedule:
     tiling = nest.tiling
     assert tiling
     costs, loads, (height, short_height) = context.costs, sources(nest, second_factor(nest)), _heights(nest, context)
@@ -129,7 +129,7 @@ def _schedule(nest: Nest, work: float, context: Context) -> TileSchedule:
     return TileSchedule(tile, blocks, transposes, panel_prefetch)
 
 
-def _kernel(nest: Nest, schedule: TileSchedule, parameters: Parameters, context: Context) -> Kernel:
+def _kernel(nest: Nest, schedule: TileSchedule, parameters: Parameters, context: ScheduleContext) -> Kernel:
     tiling = nest.tiling
     assert tiling
     (tile, blocks, *_), costs, free, summed = schedule, context.costs, parameters.free, nest.axes(SUMMED)
@@ -167,7 +167,7 @@ def _kernel(nest: Nest, schedule: TileSchedule, parameters: Parameters, context:
     return Kernel(spec, tuple(parameters.values), tasks, scratch_bytes, summary)
 
 
-def _panel_spec(nest: Nest, schedule: TileSchedule, context: Context) -> PanelSpec:
+def _panel_spec(nest: Nest, schedule: TileSchedule, context: ScheduleContext) -> PanelSpec:
     tiling = nest.tiling
     assert tiling
     lanes, (whole, rest) = (
@@ -180,7 +180,7 @@ def _panel_spec(nest: Nest, schedule: TileSchedule, context: Context) -> PanelSp
 
 
 def _lookahead(
-    nest: Nest, schedule: TileSchedule, block_bytes: int, tasks: int, parameters: Parameters, context: Context
+    nest: Nest, schedule: TileSchedule, block_bytes: int, tasks: int, parameters: Parameters, context: ScheduleContext
 ) -> Lookahead | None:
     if schedule.panel_prefetch is not PanelPrefetch.NEXT_BLOCK:
         return None
@@ -204,7 +204,7 @@ def _is_flat_sum(nest: Nest) -> bool:
     return len(summed) > 1 and all(rows.strides[a - 1] == rows.strides[a] * nest.sizes[a] for a in summed[1:])
 
 
-def _row_prefetch(nest: Nest, height: int, panels: PanelPrefetch, context: Context) -> RowPrefetch:
+def _row_prefetch(nest: Nest, height: int, panels: PanelPrefetch, context: ScheduleContext) -> RowPrefetch:
     assert nest.tiling
     m, costs, l2 = nest.extent(ROW), context.costs, context.caches.l2
     if (

@@ -7,7 +7,7 @@ from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.nests.nest import Nest
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.schedule.body import Body, Kernel, body_of
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import task_count
 
 
@@ -21,7 +21,7 @@ class MirrorSpec(NamedTuple):
 MIRROR_BAND = 64  # rows; whole lines of the narrowest type
 
 
-def plan_mirror(nest: Nest, context: Context) -> Kernel:
+def plan_mirror(nest: Nest, context: ScheduleContext) -> Kernel:
     parameters, size = Parameters(), nest.sizes[-1]
     is_shared = task_count(nest.footprint(nest.output) / context.costs.memory.bytes_per_cycle, context) > 1
     band = MIRROR_BAND if is_shared else round_up(size, MIRROR_BAND)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Access, Nest, Packing, Product
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import task_count
 from dotfuse.targets.costs import Costs
 
@@ -33,7 +33,7 @@ def rows_share_sets(nest: Nest, costs: Costs) -> bool:
     return rows.strides[nest.axes(ROW)[-1]] * rows.dtype.itemsize % (costs.memory.cache_way // 2) == 0
 
 
-def cache_block(nest: Nest, one_tile: bool, context: Context) -> tuple[int, int]:
+def cache_block(nest: Nest, one_tile: bool, context: ScheduleContext) -> tuple[int, int]:
     """How much of the outermost summed axis, and how many panels, fill about half of the second-level cache."""
     assert nest.tiling
     blocks, memory, columns = context.costs.blocks, context.costs.memory, nest.tiling.columns(context.target)
@@ -58,7 +58,7 @@ def cache_block(nest: Nest, one_tile: bool, context: Context) -> tuple[int, int]
     return depth, max(room // (depth * slice_bytes), fewest)
 
 
-def _fewest_panels(nest: Nest, context: Context) -> int:
+def _fewest_panels(nest: Nest, context: ScheduleContext) -> int:
     """A block needs this many, even if the sum must be cut for them to fit."""
     assert nest.tiling
     costs, source = context.costs, nest.largest([second_factor(nest)])
@@ -74,7 +74,7 @@ def _fewest_panels(nest: Nest, context: Context) -> int:
 
 
 def task_shape(
-    nest: Nest, work: Work, height: int, most_panels: int, blocked: bool, context: Context
+    nest: Nest, work: Work, height: int, most_panels: int, blocked: bool, context: ScheduleContext
 ) -> tuple[int, int, int]:
     """The batch entries, rows and panels of one task."""
     assert nest.tiling

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dotfuse.ir.layout import ceil_div
 from dotfuse.nests.nest import FREE, SUMMED, Nest, Product
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import terms_cost
 from dotfuse.schedule.loops.order import is_long_sum, split_long_sums
 from dotfuse.schedule.products.factors import extracted, is_contiguous, volume
@@ -35,7 +35,7 @@ def loop_cycles(nest: Nest, target: Target) -> float:
     return math.inf
 
 
-def as_loops(nest: Nest, context: Context) -> list[Nest]:
+def as_loops(nest: Nest, context: ScheduleContext) -> list[Nest]:
     """A factor that is used many times is computed first, and laid out as the other one is."""
     assert isinstance(nest.reduction, Product)
     nest, before, costs = replace(nest, info=replace(nest.info, factors=nest.reduction.dtype)), [], context.costs

@@ -8,7 +8,7 @@ from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.program.steps import KernelInfo, Launch, PlacedArray
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import task_count
 
 
@@ -39,7 +39,7 @@ def other_dims(arrays: Sequence[PlacedArray], axis: int) -> list[RowDim]:
 
 
 def share_rows(
-    dims: Sequence[RowDim], row_cycles: int, context: Context, parameters: Parameters, group: int = 1
+    dims: Sequence[RowDim], row_cycles: int, context: ScheduleContext, parameters: Parameters, group: int = 1
 ) -> tuple[Rows, int]:
     """The rows and the number of tasks. Every task but the last has a multiple of `group` rows."""
     count = math.prod(dim.size for dim in dims)

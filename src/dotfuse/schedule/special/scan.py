@@ -12,7 +12,7 @@ from dotfuse.ir.types import F32, F64, DType
 from dotfuse.nests.terms import Formula, Term, constant_term, formula_of
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.program.steps import Launch, PlacedArray
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.special.rows import RowDim, Rows, describe, launch, other_dims, share_rows
 
 STRIP_BYTES = 4096  # the most running values that one array keeps
@@ -48,7 +48,9 @@ class ScanSpec:
     strips: Strips | None
 
 
-def plan_scan(node: Node, inputs: Sequence[PlacedArray], outputs: Sequence[PlacedArray], context: Context) -> Launch:
+def plan_scan(
+    node: Node, inputs: Sequence[PlacedArray], outputs: Sequence[PlacedArray], context: ScheduleContext
+) -> Launch:
     axis, count, parameters = node.attrs["dim"], len(outputs), Parameters()
     arrays, dtypes = [*inputs[:count], *outputs], tuple(output.type.dtype for output in outputs)
     dims, length = other_dims(arrays, axis), node.shape[axis]

@@ -10,7 +10,7 @@ from dotfuse.ir.types import S32, S64, DType
 from dotfuse.nests.terms import Formula, Term, formula_of
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.program.steps import Launch, PlacedArray
-from dotfuse.schedule.context import Context
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.special.rows import Rows, describe, launch, other_dims, share_rows
 
 BLOCK = 16  # the most keys that one sorting network takes
@@ -47,7 +47,9 @@ class SortSpec:
     capacity: Number  # the records in each half of the scratch memory
 
 
-def plan_sort(node: Node, inputs: Sequence[PlacedArray], outputs: Sequence[PlacedArray], context: Context) -> Launch:
+def plan_sort(
+    node: Node, inputs: Sequence[PlacedArray], outputs: Sequence[PlacedArray], context: ScheduleContext
+) -> Launch:
     arrays, parameters = [*inputs, *outputs], Parameters()
     order: Key | Formula
     if node.op == "topk":

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.ir.types import F32, PRED, ArrayType, DType
 from dotfuse.program.parameters import Number, Parameters
-from dotfuse.program.steps import Address, Array, KernelInfo, Launch, Program, Space
-from dotfuse.schedule.context import Context
+from dotfuse.program.steps import Address, KernelInfo, Launch, Program, ProgramArray, Space
+from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import task_count
 
 GROUP = 64  # sparse rows that are compressed together
@@ -55,7 +55,7 @@ class SparseSchedule(NamedTuple):
 class Sparse(NamedTuple):
     """A product of two matrices that each have a stride of 1, and which of the two is sparse."""
 
-    operands: tuple[Array, Array]
+    operands: tuple[ProgramArray, ProgramArray]
     side: int
 
     @property
@@ -65,7 +65,7 @@ class Sparse(NamedTuple):
         return (n, k, m) if self.side else (m, k, n)
 
 
-def _schedule(problem: Sparse, context: Context) -> SparseSchedule:
+def _schedule(problem: Sparse, context: ScheduleContext) -> SparseSchedule:
     """Panels that fit L1 were no quicker: they cut the sparse rows into too many pieces."""
     (rows, depth, columns), costs, threads = problem.sizes, context.costs, context.threads
     lanes, room = context.target.lanes(F32), context.caches.l2 // 2 // F32.itemsize
@@ -82,7 +82,7 @@ def _schedule(problem: Sparse, context: Context) -> SparseSchedule:
     return SparseSchedule(width, block, shares, block >= depth and whole_lines and is_large)
 
 
-def saving(problem: Sparse, density: float, context: Context) -> float:
+def saving(problem: Sparse, density: float, context: ScheduleContext) -> float:
     """The cycles saved against a dense product, if this share of the sparse operand is not zero."""
     (rows, depth, columns), target, costs = problem.sizes, context.target, context.costs.special
     left, right = (operand.type.dtype for operand in problem.operands)
@@ -100,18 +100,18 @@ def saving(problem: Sparse, density: float, context: Context) -> float:
     return dense - adding - moved * costs.sparse_element - costs.sparse_call * context.threads
 
 
-def _matrix(array: Array, flipped: bool, parameters: Parameters) -> Matrix:
+def _matrix(array: ProgramArray, flipped: bool, parameters: Parameters) -> Matrix:
     outer, inner = array.strides[:: -1 if flipped else 1]
     return Matrix(array.type.dtype, inner != 1, parameters.free(outer if inner == 1 else inner))
 
 
-def plan_sparse(problem: Sparse, context: Context) -> Program:
+def plan_sparse(problem: Sparse, context: ScheduleContext) -> Program:
     """The results are the product, and flags. If any flag is set, a zero may have hidden a NaN."""
     (rows, depth, columns), side, (left, right) = problem.sizes, problem.side, problem.operands
     width, block, shares, streams = context.chosen(_schedule(problem, context))
     panels, blocks, groups = ceil_div(columns, width), ceil_div(depth, block), ceil_div(rows, GROUP)
     shape = left.type.shape[0], right.type.shape[1]
-    product = Array(ArrayType(F32, shape), (shape[1], 1))
+    product = ProgramArray(ArrayType(F32, shape), (shape[1], 1))
     segments = Address(Space.ARENA, 0, 0)
 
     def spec_for(number: int, shares: int, parameters: Parameters) -> tuple[SparseSpec, int]:
@@ -135,6 +135,6 @@ def plan_sparse(problem: Sparse, context: Context) -> Program:
     scratch = (GROUP + block) * width * F32.itemsize
     multiply = Launch(spec, places, tuple(parameters.values), panels * shares, scratch, info)
 
-    flags = Array(ArrayType(PRED, (multiply.tasks,)), (1,))
+    flags = ProgramArray(ArrayType(PRED, (multiply.tasks,)), (1,))
     arena = blocks * groups * (HEADER + 2 * (GROUP * block + SLACK)) * F32.itemsize
     return Program(problem.operands, frozenset(), (product, flags), (), arena, (compress, multiply))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, source_of
+from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, mapped, source_of
 from dotfuse.runtime.torch_internals import python_text
 
 aten = torch.ops.aten
@@ -16,13 +16,13 @@ _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
 
 class _Reader:
     def __init__(self, module: torch.fx.GraphModule) -> None:
-        self.module, self.trace = module, Trace([])
+        self.module, self.trace = module, AtenTrace([])
         self.found: dict[torch.fx.Node, Any] = {}
-        self.symbols: dict[Any, Value] = {}
+        self.symbols: dict[Any, AtenValue] = {}
 
-    def placeholder(self, node: torch.fx.Node) -> Value:
+    def placeholder(self, node: torch.fx.Node) -> AtenValue:
         example = node.meta.get("val")
-        self.trace.inputs.append(value := Value(example))
+        self.trace.inputs.append(value := AtenValue(example))
         if isinstance(example, torch.SymInt):
             self.symbols[example.node.expr] = value
         return value
@@ -31,7 +31,7 @@ class _Reader:
         thing = operator.attrgetter(node.target)(self.module)
         if not isinstance(thing, torch.Tensor):
             return thing
-        self.trace.constants[value := Value(thing)] = thing
+        self.trace.constants[value := AtenValue(thing)] = thing
         return value
 
     def call_function(self, node: torch.fx.Node) -> Any:
@@ -44,13 +44,13 @@ class _Reader:
         if op in _SIZE_QUERIES and isinstance(example, torch.SymInt):
             op, args = self.size_from_inputs(example.node.expr) or (op, args)
         if isinstance(example, list | tuple):
-            returned: Any = [None if item is None else Value(item) for item in example]
+            returned: Any = [None if item is None else AtenValue(item) for item in example]
         else:
-            returned = Value(example) if node.users or example is not None else None
-        self.trace.steps.append(Step(op, args, kwargs, returned, source_of(node)))
+            returned = AtenValue(example) if node.users or example is not None else None
+        self.trace.steps.append(AtenStep(op, args, kwargs, returned, source_of(node)))
         return returned
 
-    def size_from_inputs(self, size: Any) -> tuple[Any, list[Value]] | None:
+    def size_from_inputs(self, size: Any) -> tuple[Any, list[AtenValue]] | None:
         """A formula for a size, so that a tensor need not be stored just to be measured."""
         symbols = sorted(size.free_symbols, key=str)
         if not all(symbol in self.symbols for symbol in symbols):
@@ -62,7 +62,7 @@ class _Reader:
         self.trace.outputs = mapped(self.found.__getitem__, torch.fx.Node, node.args[0])
 
 
-def read(module: torch.fx.GraphModule, weights: Collection[int] = ()) -> Trace:
+def read(module: torch.fx.GraphModule, weights: Collection[int] = ()) -> AtenTrace:
     """`weights` numbers the inputs to freeze. One that the graph changes, or whose sizes vary, is not frozen."""
     reader = _Reader(module)
     for node in module.graph.nodes:

@@ -13,7 +13,7 @@ import torch
 from dotfuse.errors import Source, UnsupportedError
 from dotfuse.frontends.torch.capture.decompositions import decompositions
 from dotfuse.frontends.torch.rules import rule_for
-from dotfuse.frontends.torch.trace import Step, Trace, Value, mapped, source_of
+from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, mapped, source_of
 from dotfuse.runtime.torch_internals import FakeTensorMode, TorchDispatchMode, overload_name, record_address, schema
 
 aten = torch.ops.aten
@@ -37,18 +37,18 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
         self.source: Source | None = None
-        self.values: dict[int, Value] = {}
+        self.values: dict[int, AtenValue] = {}
         self.sharing: dict[int, list[torch.Tensor]] = {}  # also keeps each tensor alive, so that ids are distinct
-        self.trace = Trace([self.define(tensor) for tensor in inputs], guarded=True)
+        self.trace = AtenTrace([self.define(tensor) for tensor in inputs], guarded=True)
         self.input_memory = set(self.sharing)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         return True
 
-    def define(self, tensor: torch.Tensor) -> Value:
+    def define(self, tensor: torch.Tensor) -> AtenValue:
         self.sharing.setdefault(_memory(tensor), []).append(tensor)
-        self.values[id(tensor)] = value = Value(tensor)
+        self.values[id(tensor)] = value = AtenValue(tensor)
         return value
 
     def named(self, tree: Any) -> Any:
@@ -56,7 +56,7 @@ class _Recorder(TorchDispatchMode):
 
     def note(self, op: Any, args: Sequence[Any], kwargs: dict, result: Any) -> None:
         returned = mapped(self.define, torch.Tensor, result)
-        self.trace.steps.append(Step(op, args, kwargs, returned, self.source))
+        self.trace.steps.append(AtenStep(op, args, kwargs, returned, self.source))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
@@ -77,7 +77,7 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def literal(self, real: torch.Tensor) -> torch.Tensor:
-        constant, result = Value(real), aten.lift_fresh.default(real)
+        constant, result = AtenValue(real), aten.lift_fresh.default(real)
         self.trace.constants[constant] = real
         self.note(aten.clone.default, [constant], {}, result)
         return result
@@ -111,7 +111,7 @@ def _is_weight(placeholder: torch.fx.Node, example: torch.Tensor) -> bool:
 def _is_plain(placeholder: torch.fx.Node, example: Any) -> bool:
     if type(example) not in (torch.Tensor, torch.nn.Parameter) or (example.requires_grad and torch.is_grad_enabled()):
         return False
-    value = Value(placeholder.meta.get("example_value"))
+    value = AtenValue(placeholder.meta.get("example_value"))
     return not (value.varies or value.obstacle)
 
 
@@ -119,7 +119,7 @@ def _global_state() -> tuple:
     return torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
 
 
-def _run(module: torch.fx.GraphModule, examples: Sequence[torch.Tensor]) -> Trace:
+def _run(module: torch.fx.GraphModule, examples: Sequence[torch.Tensor]) -> AtenTrace:
     mode, before = FakeTensorMode(), _global_state()
     fakes = [mode.from_tensor(example, static_shapes=True) for example in examples]
     interpreter = _Interpreter(module, garbage_collect_values=False)
@@ -136,7 +136,7 @@ def _run(module: torch.fx.GraphModule, examples: Sequence[torch.Tensor]) -> Trac
     return recorder.trace
 
 
-def record(module: torch.fx.GraphModule, examples: Sequence[Any], freezing: bool) -> Trace | None:
+def record(module: torch.fx.GraphModule, examples: Sequence[Any], freezing: bool) -> AtenTrace | None:
     placeholders = module.graph.find_nodes(op="placeholder")
     if module.graph.find_nodes(op="get_attr") or not all(map(_is_plain, placeholders, examples)):
         return None

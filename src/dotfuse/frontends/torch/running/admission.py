@@ -11,7 +11,7 @@ from dotfuse.errors import ArgumentError, DotfuseError, Source
 from dotfuse.frontends.torch import cpp_objects
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
-from dotfuse.frontends.torch.trace import Value, mapped
+from dotfuse.frontends.torch.trace import AtenValue, mapped
 from dotfuse.runtime.foreign import check_storage, has_own_memory, stored_bytes
 from dotfuse.runtime.torch_internals import dispatch_keys
 
@@ -67,7 +67,7 @@ def _check_storages(arguments: Sequence[Any]) -> None:
             check_storage(argument, TensorError)
 
 
-def _as_traced(value: Value, argument: Any) -> Any:
+def _as_traced(value: AtenValue, argument: Any) -> Any:
     if not value.is_tensor:
         return argument
     if not isinstance(argument, torch.Tensor) or argument.is_quantized:
@@ -80,9 +80,9 @@ def _run_steps(part: Part, arguments: Sequence[Any]) -> list[Any]:
     given = dict(zip(part.inputs, arguments, strict=True))
     known = {value: _as_traced(value, argument) for value, argument in given.items()}
     for step in part.steps:
-        args, kwargs = mapped(known.__getitem__, Value, (step.args, step.kwargs))
+        args, kwargs = mapped(known.__getitem__, AtenValue, (step.args, step.kwargs))
         result = step.op(*args, **kwargs)
-        if isinstance(step.returned, Value):
+        if isinstance(step.returned, AtenValue):
             known[step.returned] = result
         elif step.returned:
             known.update(zip(step.returned, result, strict=True))

@@ -16,7 +16,7 @@ from dotfuse.frontends.torch.running import padding
 from dotfuse.frontends.torch.running.source import FunctionText, listed
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES, as_tensor
-from dotfuse.frontends.torch.trace import Value
+from dotfuse.frontends.torch.trace import AtenValue
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Strides, dense_strides
@@ -55,7 +55,7 @@ def _raise(failure: Failure) -> None:
 
 
 class _Builder:
-    def __init__(self, written: Collection[Value] = ()) -> None:
+    def __init__(self, written: Collection[AtenValue] = ()) -> None:
         self.written = written
         self.text, self.context = FunctionText(), Context()
         self.parameters: list[_Parameter] = []
@@ -67,7 +67,7 @@ class _Builder:
         self.parameters.append(_Parameter(node, strides, address))
         return len(self.parameters) - 1
 
-    def input(self, value: Value, argument: Any, name: str) -> Any:
+    def input(self, value: AtenValue, argument: Any, name: str) -> Any:
         if not value.is_tensor:
             return argument
         node = ops.parameter(dtype=value.dtype, shape=argument.shape)
@@ -75,7 +75,7 @@ class _Builder:
         self.take(node, argument.stride(), f"{name}.{'data_ptr' if value in self.written else 'const_data_ptr'}()")
         return node
 
-    def output(self, value: Value, node: Node, name: str) -> None:
+    def output(self, value: AtenValue, node: Node, name: str) -> None:
         self.give(node, value.strides_for(node.shape), name)
 
     def give(self, node: Node, strides: Strides, name: str) -> None:
@@ -125,7 +125,7 @@ class _PaddingBuilder(_Builder):
         self.text.lines.append(f"amount = {arguments[growing].shape[dim] + amount} - a{growing}.shape[{dim}]")
         self.take(self.padding, (), f"{padding.AMOUNTS.ctypes.data} + {S64.itemsize} * amount")
 
-    def input(self, value: Value, argument: Any, name: str) -> Any:
+    def input(self, value: AtenValue, argument: Any, name: str) -> Any:
         if not value.varying_dims:
             return super().input(value, argument, name) if value.is_tensor else argument + self.amount
         shape = padding.padded_shape(value, argument.shape, self.amount)
@@ -133,7 +133,7 @@ class _PaddingBuilder(_Builder):
         self.take(parameter, dense_strides(parameter.shape), f"{name}.const_data_ptr()")
         return node
 
-    def output(self, value: Value, node: Node, name: str) -> None:
+    def output(self, value: AtenValue, node: Node, name: str) -> None:
         if not value.varying_dims:
             return super().output(value, node, name)
         [dim] = value.varying_dims
@@ -146,7 +146,7 @@ class _PaddingBuilder(_Builder):
 def make_launcher(
     part: Part,
     arguments: Sequence[Any],
-    constants: Mapping[Value, np.ndarray],
+    constants: Mapping[AtenValue, np.ndarray],
     padded: tuple[int, int] | None = None,
 ) -> Launcher:
     """The launcher takes `arguments` like these, one for each input of the part, and gives its outputs.

@@ -14,7 +14,7 @@ import numpy as np
 from dotfuse.frontends.torch.rules.algebra import add, div, maximum, mul, positions, sub
 from dotfuse.frontends.torch.rules.indexing import take
 from dotfuse.frontends.torch.schedule import Part
-from dotfuse.frontends.torch.trace import Step, Value
+from dotfuse.frontends.torch.trace import AtenStep, AtenValue
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import DType, Shape
@@ -25,37 +25,37 @@ AMOUNTS = np.arange(LENGTHS_PER_PLAN, dtype=np.int64)  # a routine takes address
 _ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 
 
-def _appends(step: Step) -> bool:
+def _appends(step: AtenStep) -> bool:
     (cache, *new), dim = step.args[0], (*step.args, 0)[1]
     return cache.varying_dims == (dim % len(cache.shape),) and not any(part.varying_dims for part in new)
 
 
-def _attends_over_cache(step: Step) -> bool:
+def _attends_over_cache(step: AtenStep) -> bool:
     (queries, keys, values), causal = step.args[:3], any(step.args[4:])
     mask = step.kwargs.get("attn_mask")
     mask_fits = mask is None or mask.varying_dims in ((), (len(mask.shape) - 1,))
     return keys.varying_dims == values.varying_dims == (2,) and mask_fits and not (causal or queries.varying_dims)
 
 
-def _is_sized_by_its_result(step: Step) -> bool:
+def _is_sized_by_its_result(step: AtenStep) -> bool:
     """Whether the only number that it takes is the length of its result's growing dim."""
     [result] = step.results
     return [size.number for size in step.operands[1:]] in ([], [result.shape[dim] for dim in result.varying_dims])
 
 
-def _keeps_dim_whole(step: Step) -> bool:
+def _keeps_dim_whole(step: AtenStep) -> bool:
     splits = [
         [(math.prod(x.shape[:dim]), x.shape[dim]) for dim in x.varying_dims] for x in (step.args[0], step.returned)
     ]
     return splits[0] == splits[1] and _is_sized_by_its_result(step)
 
 
-def _takes_only_tensors(step: Step) -> bool:
+def _takes_only_tensors(step: AtenStep) -> bool:
     return all(value.is_tensor for value in step.operands)
 
 
 # The ops that may meet a padded dim, and when.
-_PADDABLE: dict[str, Callable[[Step], bool]] = {
+_PADDABLE: dict[str, Callable[[AtenStep], bool]] = {
     "cat": _appends,
     _ATTENTION: _attends_over_cache,
     "expand": _is_sized_by_its_result,
@@ -64,7 +64,7 @@ _PADDABLE: dict[str, Callable[[Step], bool]] = {
 }
 
 
-def _allows_padding(step: Step) -> bool:
+def _allows_padding(step: AtenStep) -> bool:
     name, values = op_name(step.op), step.operands + step.results
     if name != _ATTENTION and all(value.is_tensor and not value.varying_dims for value in values):
         return True
@@ -80,7 +80,7 @@ def growing_input(part: Part) -> int | None:
     return growing[0] if growing and row_major and all(map(_allows_padding, part.steps)) else None
 
 
-def padded_shape(value: Value, shape: Sequence[int], amount: int) -> Shape:
+def padded_shape(value: AtenValue, shape: Sequence[int], amount: int) -> Shape:
     return tuple(size + amount * (dim in value.varying_dims) for dim, size in enumerate(shape))
 
 

@@ -12,7 +12,7 @@ from dotfuse.frontends.torch.running import padding
 from dotfuse.frontends.torch.running.freezing import edition_of, snapshot
 from dotfuse.frontends.torch.running.launcher import Launcher, make_launcher
 from dotfuse.frontends.torch.schedule import Part
-from dotfuse.frontends.torch.trace import Trace, Value
+from dotfuse.frontends.torch.trace import AtenTrace, AtenValue
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.parallel.forks import RenewedLock
 
@@ -36,7 +36,7 @@ class _Instance:
 class Plans:
     """A key is the sizes of a call and the stamp of its weights, which is True if none is frozen."""
 
-    def __init__(self, part: Part, trace: Trace) -> None:
+    def __init__(self, part: Part, trace: AtenTrace) -> None:
         self.part, self.growing = part, padding.growing_input(part)
         self.literals = {value: trace.constants[value] for value in part.inputs if value in trace.constants}
         weights = trace.weights if cpp_objects.are_known() else ()
@@ -48,7 +48,7 @@ class Plans:
 
     def prepare(self, key: tuple[Hashable, Hashable], arguments: Sequence[Any]) -> Launcher:
         with self.lock:
-            weights: dict[Value, torch.Tensor] = {value: arguments[number] for value, number in self.frozen.items()}
+            weights: dict[AtenValue, torch.Tensor] = {value: arguments[number] for value, number in self.frozen.items()}
             if weights and not self.stays_frozen(list(weights.values()), key[1]):
                 key, weights = (key[0], True), {}
             padded = self.padding_for(arguments)
@@ -74,7 +74,7 @@ class Plans:
         return self.growing, amount
 
     def padded_sizes(self, arguments: Sequence[Any], amount: int) -> Hashable:
-        def sizes(value: Value, argument: Any) -> Hashable:
+        def sizes(value: AtenValue, argument: Any) -> Hashable:
             if value.varying_dims:
                 return padding.padded_shape(value, argument.shape, amount)
             return (argument.shape, argument.stride()) if value.is_tensor else argument + amount

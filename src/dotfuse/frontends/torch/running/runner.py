@@ -13,7 +13,7 @@ from dotfuse.frontends.torch.running.source import FunctionText, listed
 from dotfuse.frontends.torch.running.threads import thread_follower
 from dotfuse.frontends.torch.schedule import Part, Schedule, schedule
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
-from dotfuse.frontends.torch.trace import Step, Trace, Value, values_in
+from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, values_in
 from dotfuse.runtime.torch_internals import OUTSIDE_DUAL_LEVEL, HigherOrderOperator
 
 log = logging.getLogger("dotfuse.torch")
@@ -31,15 +31,15 @@ def _structure(part: Part) -> Hashable:
 
 
 class _Writer:
-    def __init__(self, trace: Trace, plan: Schedule) -> None:
+    def __init__(self, trace: AtenTrace, plan: Schedule) -> None:
         self.trace, self.plan, self.text = trace, plan, FunctionText()
         self.stored = {value: f"v{number}" for number, value in enumerate(trace.inputs)}
         self.stored |= {value: self.text.refer(tensor) for value, tensor in trace.constants.items()}
-        self.viewed: dict[Value, str] = {}
+        self.viewed: dict[AtenValue, str] = {}
         self.shared: dict[Hashable, Plans] = {}
         self.last_line: dict[str, int] = {}  # for each temporary, the last line that mentions it
 
-    def new_name(self, value: Value, names: dict[Value, str]) -> str:
+    def new_name(self, value: AtenValue, names: dict[AtenValue, str]) -> str:
         names[value] = name = f"t{len(self.last_line)}"
         self.last_line[name] = len(self.text.lines)
         return name
@@ -50,7 +50,7 @@ class _Writer:
         return name
 
     def expression(self, thing: Any) -> str:
-        if isinstance(thing, Value):
+        if isinstance(thing, AtenValue):
             return self.use((self.viewed if thing in self.plan.views else self.stored)[thing])
         if not values_in(thing):
             return self.text.refer(thing)
@@ -68,7 +68,7 @@ class _Writer:
             for step in reversed(missing):
                 self.call(step, self.viewed)
 
-    def call(self, step: Step, names: dict[Value, str]) -> None:
+    def call(self, step: AtenStep, names: dict[AtenValue, str]) -> None:
         keywords = f"**{self.expression(step.kwargs)}" if step.kwargs else ""
         call = f"{self.text.refer(step.op)}({listed(map(self.expression, step.args))}{keywords})"
         several = isinstance(step.returned, list | tuple)
@@ -116,9 +116,9 @@ class _Writer:
         return self.text.define("run", parameters)
 
 
-def _report(obstacles: Mapping[Step, str]) -> None:
+def _report(obstacles: Mapping[AtenStep, str]) -> None:
     """Name each op that computes in eager, once for a graph."""
-    first: dict[Any, Step] = {}
+    first: dict[Any, AtenStep] = {}
     for step in reversed(list(obstacles)):
         if _computes(step):
             first.setdefault(step.op, step)
@@ -126,14 +126,14 @@ def _report(obstacles: Mapping[Step, str]) -> None:
         log.warning("dotfuse: %s stays in eager, as %s%s", op, obstacles[step], f"\n  {step.source or ''}".rstrip())
 
 
-def _computes(step: Step) -> bool:
+def _computes(step: AtenStep) -> bool:
     """Arithmetic on sizes, and writing a result back to an input, are not ops that we lack."""
     is_call = step.is_operator or isinstance(step.op, HigherOrderOperator)
     on_tensors = any(value.is_tensor for value in step.operands + step.results)
     return is_call and on_tensors and not (step.is_write_back or step.op.__name__.startswith("sym_"))
 
 
-def make_runner(trace: Trace, obstacles: Mapping[Step, str]) -> Callable[..., Any]:
+def make_runner(trace: AtenTrace, obstacles: Mapping[AtenStep, str]) -> Callable[..., Any]:
     """`obstacles` has the steps that stay in eager, and why."""
     if not trace.guarded:
         trace.merge_repeats(obstacles)
