@@ -27,6 +27,10 @@ def _varies(number: Any) -> bool:
     return isinstance(number, _SYMBOLIC) and bool(number.node.expr.free_symbols)
 
 
+def _formula(number: Any) -> Any:
+    return number.node.expr if _varies(number) else None
+
+
 class AtenValue:
     """A tensor or a number, as it was in the call that was traced."""
 
@@ -34,11 +38,13 @@ class AtenValue:
     shape: tuple[int, ...]
     strides: Strides
     varying_dims: tuple[int, ...] = ()
+    formulas: tuple[Any, ...]  # SymPy's, for each dim or for the number itself; None where it does not vary
 
     def __init__(self, example: Any) -> None:
         self.is_tensor = isinstance(example, torch.Tensor)
         self.number = _hint(example) if isinstance(example, (*_SYMBOLIC, int, float)) else None
         self.varies = not self.is_tensor  # its sizes, or the number itself, may differ between calls
+        self.formulas = tuple(map(_formula, example.shape if self.is_tensor else [example]))
         self.obstacle = self._describe(example) if self.is_tensor else None  # why no kernel can use it
         if not self.is_tensor and self.number is None:
             self.obstacle = "an argument depends on the data"
