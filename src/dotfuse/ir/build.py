@@ -57,9 +57,10 @@ def scalar_graph(dtypes: Sequence[DType], function: Callable[..., Sequence[Node]
 
 
 @cache
-def combiner(name: str, dtype: DType) -> Graph:
+def combiner(name: str | None, dtype: DType) -> Graph:
+    """With no `name`, the new value replaces the old."""
     with located(None):
-        return scalar_graph([dtype, dtype], lambda a, b: [ops.elementwise(name, a, b)], name)
+        return scalar_graph([dtype] * 2, lambda a, b: [ops.elementwise(name, a, b) if name else b], name or "replace")
 
 
 def identity(name: str, dtype: DType) -> np.ndarray:
@@ -94,3 +95,10 @@ def reduce_window_with(name: str, x: Node, window: Sequence[ops.WindowDim]) -> N
     """Reduce each window with one of `MONOIDS`."""
     start = ops.constant(value=identity(name, x.dtype))
     return ops.reduce_window(x, start, window=window, combiner=combiner(name, x.dtype))
+
+
+def running_window(x: Node, dim: int, *, reverse: bool = False) -> list[ops.WindowDim]:
+    """The window whose reduction is cumulative along `dim`."""
+    window, size = [ops.WindowDim(1)] * x.rank, max(x.shape[dim], 1)
+    window[dim] = ops.WindowDim(size, high=size - 1) if reverse else ops.WindowDim(size, low=size - 1)
+    return window

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dotfuse.errors import Source
 from dotfuse.ir.once import made_once
@@ -31,6 +31,17 @@ class Node:
     """One op. With several results it has several `types`, and `get-tuple-element` nodes pick from them."""
 
     __slots__ = ("attrs", "dtype", "op", "operands", "origin", "shape", "source", "types")
+    __array_ufunc__ = None  # so that a NumPy scalar leaves an operator to the node
+
+    if TYPE_CHECKING:  # `arrays/elementwise.py` supplies the operators, since they need the ops
+
+        def __neg__(self) -> "Node": ...
+        def __add__(self, other: Any) -> "Node": ...
+
+        __abs__ = __invert__ = __neg__
+        __sub__ = __mul__ = __truediv__ = __mod__ = __pow__ = __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmod__ = __rpow__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
 
     def __init__(self, op: str, operands: Sequence["Node"], types: Sequence[ArrayType], attrs: dict[str, Any]) -> None:
         self.op, self.operands, self.types, self.attrs = op, tuple(operands), tuple(types), attrs

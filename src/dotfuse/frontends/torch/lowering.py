@@ -9,7 +9,7 @@ import torch
 from dotfuse.errors import DTypeError, ShapeError, UnsupportedError
 from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import Context, rule_for
-from dotfuse.frontends.torch.rules.algebra import converted
+from dotfuse.frontends.torch.rules.arguments import converted
 from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, mapped, values_in
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node, located

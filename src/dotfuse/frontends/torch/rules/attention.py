@@ -4,22 +4,11 @@ import math
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import eq, exp, log, scaled, where
+from dotfuse.arrays.shapes import positions, repeated_over
+from dotfuse.arrays.statistics import total
 from dotfuse.errors import UnsupportedError
-from dotfuse.frontends.torch.rules.algebra import (
-    add,
-    div,
-    eq,
-    exp,
-    le,
-    log,
-    mul,
-    positions,
-    scaled,
-    spread,
-    sub,
-    total,
-    where,
-)
+from dotfuse.frontends.torch.rules.arguments import converted
 from dotfuse.frontends.torch.rules.norms import softmax_terms
 from dotfuse.frontends.torch.rules.products import product
 from dotfuse.frontends.torch.rules.table import Context, rule, working_type
@@ -42,9 +31,9 @@ def _scores(queries: Node, keys: Node, mask: Node | None, causal: bool, scale: f
     scores = scaled(product(_grouped(queries, keys), keys, (-1, -1), 2), _scale(queries, scale))
     if mask is not None:
         mask = _grouped(build.broadcast_to(mask, (*queries.shape[:-1], keys.shape[-2])), keys)
-        scores = where(mask, scores, -math.inf) if mask.dtype == PRED else add(scores, mask)
+        scores = where(mask, scores, -math.inf) if mask.dtype == PRED else scores + converted(mask, scores.dtype)
     if causal:
-        scores = where(le(positions(scores.shape[-2:], 1), positions(scores.shape[-2:], 0)), scores, -math.inf)
+        scores = where(positions(scores.shape[-2:], 1) <= positions(scores.shape[-2:], 0), scores, -math.inf)
     return scores
 
 
@@ -64,12 +53,12 @@ def attention(
         raise UnsupportedError("it has dropout")
     scores = _scores(queries, keys, attn_mask, causal, scale)
     if context.padding:
-        scores = where(le(context.padding, positions(scores.shape[-1:], 0)), scores, -math.inf)
+        scores = where(context.padding <= positions(scores.shape[-1:], 0), scores, -math.inf)
     last = [scores.rank - 1]
     powers, summed, shift = softmax_terms(scores, last, values.dtype)
     mixed = product(powers, values, (-1, -2), 2)
-    result = mul(mixed, spread(div(1, summed), mixed, last))
-    log_sum = where(eq(shift, np.finfo(shift.dtype).min), 0, add(shift, log(summed)))
+    result = mixed * repeated_over(1 / summed, mixed, last)
+    log_sum = where(eq(shift, np.finfo(shift.dtype).min), 0, shift + log(summed))
     rows = queries.shape[:-1]
     return [build.reshape(result, (*rows, values.shape[-1])), build.reshape(log_sum, rows)]
 
@@ -97,9 +86,9 @@ def attention_backward(
     scores = _scores(queries, keys, attn_mask, causal, scale)
     last = [scores.rank - 1]
     grad, result, log_sum = (_grouped(x, keys) for x in (grad, result, log_sum))
-    weights = exp(sub(scores, spread(log_sum, scores, last)))
-    expected = total(mul(context.wide(grad), result), last)
-    grad_scores = mul(weights, sub(product(grad, values, (-1, -1), 2), spread(expected, scores, last)))
+    weights = exp(scores - repeated_over(log_sum, scores, last))
+    expected = total(context.wide(grad) * converted(result, scores.dtype), last)
+    grad_scores = weights * (product(grad, values, (-1, -1), 2) - repeated_over(expected, scores, last))
     grad_scores = build.cast(scaled(grad_scores, _scale(queries, scale)), keys.dtype)
     return [
         build.reshape(product(grad_scores, keys, (-1, -2), 2), queries.shape),

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from dotfuse.frontends.torch.rules.algebra import Ints, add, along, corner, per_dim, total
+from dotfuse.arrays.shapes import Ints, along, corner
+from dotfuse.arrays.statistics import total
+from dotfuse.frontends.torch.rules.arguments import per_dim
 from dotfuse.frontends.torch.rules.table import Context, rule, working_type
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
@@ -82,7 +84,7 @@ def convolution(
         result = _backwards(x, weight, spacing, groups, [dim.covered(places) + extra for dim, places, extra in rows])
     else:
         result = _forwards(x, weight, spacing, groups)
-    return result if bias is None else add(result, along(context.wide(bias), result, 1))
+    return result if bias is None else result + along(context.wide(bias), result, 1)
 
 
 @rule("convolution_backward")

@@ -1,10 +1,13 @@
 """Ops that make tensors. Their options (type, layout, device) are already known from the result."""
 
 import math
+from functools import partial
 from typing import Any
 
-from dotfuse.frontends.torch.rules.algebra import Ints, add, as_node, scaled
-from dotfuse.frontends.torch.rules.table import Context, rule
+from dotfuse.arrays.elementwise import scaled
+from dotfuse.arrays.shapes import Ints
+from dotfuse.frontends.torch.rules.arguments import as_node
+from dotfuse.frontends.torch.rules.table import Context, Rule, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F64, INTEGERS, S64
@@ -13,16 +16,6 @@ from dotfuse.ir.types import F64, INTEGERS, S64
 @rule("full")
 def full(context: Context, shape: Ints, value: Any, **options: Any) -> Node:
     return build.broadcast_to(as_node(value, context.dtype), shape)
-
-
-@rule("zeros empty empty_strided empty_permuted")
-def zeros(context: Context, shape: Ints, *layout: Ints, **options: Any) -> Node:
-    return full(context, shape, 0)
-
-
-@rule("ones")
-def ones(context: Context, shape: Ints, **options: Any) -> Node:
-    return full(context, shape, 1)
 
 
 @rule("scalar_tensor prims::scalar_tensor")
@@ -35,35 +28,28 @@ def full_like(context: Context, x: Node, value: Any, **options: Any) -> Node:
     return full(context, x.shape, value)
 
 
-@rule("zeros_like empty_like zero")
-def zeros_like(context: Context, x: Node, **options: Any) -> Node:
-    return full(context, x.shape, 0)
-
-
-@rule("ones_like")
-def ones_like(context: Context, x: Node, **options: Any) -> Node:
-    return full(context, x.shape, 1)
-
-
 @rule("new_full")
 def new_full(context: Context, x: Node, shape: Ints, value: Any, **options: Any) -> Node:
     return full(context, shape, value)
 
 
-@rule("new_zeros new_empty new_empty_strided")
-def new_zeros(context: Context, x: Node, shape: Ints, *layout: Ints, **options: Any) -> Node:
-    return full(context, shape, 0)
+def _filled(value: int, fill: Rule, count: int, context: Context, *arguments: Any, **options: Any) -> Node:
+    """An op that takes the first `count` arguments of `fill`, and then perhaps a layout."""
+    return fill(context, *arguments[:count], value)
 
 
-@rule("new_ones")
-def new_ones(context: Context, x: Node, shape: Ints, **options: Any) -> Node:
-    return full(context, shape, 1)
+rule("zeros empty empty_strided empty_permuted")(partial(_filled, 0, full, 1))
+rule("ones")(partial(_filled, 1, full, 1))
+rule("zeros_like empty_like zero")(partial(_filled, 0, full_like, 1))
+rule("ones_like")(partial(_filled, 1, full_like, 1))
+rule("new_zeros new_empty new_empty_strided")(partial(_filled, 0, new_full, 2))
+rule("new_ones")(partial(_filled, 1, new_full, 2))
 
 
 def _sequence(length: int, start: Any, step: Any) -> Node:
     dtype = S64 if isinstance(start + step, int) else F64
     steps = scaled(ops.iota(dtype=dtype, shape=[length], dim=0), step)
-    return add(steps, start) if start else steps
+    return steps + start if start else steps
 
 
 @rule("arange")

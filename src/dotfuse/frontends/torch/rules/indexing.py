@@ -1,28 +1,18 @@
 """Ops that read or write at positions held in tensors. A position out of range makes the call raise."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
+from dotfuse.arrays.elementwise import eq, scaled, where
+from dotfuse.arrays.indexing import put, take
+from dotfuse.arrays.shapes import Ints, corner, positions, replaced
 from dotfuse.errors import UnsupportedError
-from dotfuse.frontends.torch.rules.algebra import (
-    add,
-    aligned,
-    as_node,
-    axis,
-    corner,
-    either,
-    eq,
-    ge,
-    lt,
-    replaced,
-    scaled,
-    where,
-)
+from dotfuse.frontends.torch.rules.arguments import as_node, axis, converted
 from dotfuse.frontends.torch.rules.table import BadIndexError, Context, rule
 from dotfuse.ir import build, ops
-from dotfuse.ir.graph import Graph, Node, located
-from dotfuse.ir.types import INTEGERS, PRED, S64, U8, DType
+from dotfuse.ir.graph import Node
+from dotfuse.ir.types import INTEGERS, PRED, S64, U8
 
 Indices = Sequence[Node | None]
 
@@ -32,63 +22,21 @@ def _checked(context: Context, index: Node, x: Node, dim: int, lowest: int = 0) 
         raise UnsupportedError(f"its index has the type {index.dtype}")
     index, size = build.cast(index, S64), x.shape[dim]
     cause = f"index out of range: an index is out of bounds for dimension {dim} with size {size}"
-    context.fail_if(either(lt(index, lowest), ge(index, size)), BadIndexError, cause)
+    context.fail_if((index < lowest) | (index >= size), BadIndexError, cause)
     return index
 
 
-def _coordinates(indices: Sequence[Node]) -> Node:
-    """Broadcast indices, stacked along a new last dim."""
-    columns = [build.reshape(index, (*index.shape, 1)) for index in aligned(*indices)]
-    return columns[0] if len(columns) == 1 else ops.concatenate(*columns, dim=columns[0].rank - 1)
+def _place(dims: Ints) -> int:
+    """Where the indices' dims appear in the result. Indices that are not adjacent go first."""
+    return dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
 
 
-def _sliced_dims(x: Node, dims: Sequence[int], index_rank: int) -> list[int]:
-    """Where the dims that are not indexed appear in the result. Indices that are not adjacent go first."""
-    place = dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
-    return [*range(place), *range(place + index_rank, x.rank - len(dims) + index_rank)]
-
-
-def _indexed_shape(x: Node, dims: Sequence[int], coordinates: Node) -> list[int]:
-    sliced = _sliced_dims(x, dims, coordinates.rank - 1)
-    sizes, counts = (size for dim, size in enumerate(x.shape) if dim not in dims), iter(coordinates.shape)
-    return [next(sizes if dim in sliced else counts) for dim in range(len(sliced) + coordinates.rank - 1)]
-
-
-def take(x: Node, indices: dict[int, Node]) -> Node:
-    dims, coordinates = list(indices), _coordinates(list(indices.values()))
-    if not x.size:
-        return build.full(0, x.dtype, _indexed_shape(x, dims, coordinates))
-    return ops.gather(
-        x,
-        coordinates,
-        offset_dims=_sliced_dims(x, dims, coordinates.rank - 1),
-        collapsed_dims=dims,
-        index_map=dims,
-        index_vector_dim=coordinates.rank - 1,
-        slice_sizes=[1 if dim in dims else size for dim, size in enumerate(x.shape)],
-    )
-
-
-@cache
-def _combiner(name: str | None, dtype: DType) -> Graph:
-    with located(None):
-        return build.combiner(name, dtype) if name else build.scalar_graph([dtype] * 2, lambda old, new: [new], "new")
+def _take(x: Node, indices: dict[int, Node]) -> Node:
+    return take(x, [*indices], _place([*indices]), *indices.values())
 
 
 def _put(x: Node, indices: dict[int, Node], updates: Node, combine: str | None) -> Node:
-    dims, coordinates = list(indices), _coordinates(list(indices.values()))
-    shape = _indexed_shape(x, dims, coordinates)
-    updates = build.reshape(updates, updates.shape[max(updates.rank - len(shape), 0) :])
-    return ops.scatter(
-        x,
-        coordinates,
-        build.broadcast_to(build.cast(updates, x.dtype), shape),
-        window_dims=_sliced_dims(x, dims, coordinates.rank - 1),
-        inserted_dims=dims,
-        index_map=dims,
-        index_vector_dim=coordinates.rank - 1,
-        combiner=_combiner(combine, x.dtype),
-    )
+    return put(x, build.cast(updates, x.dtype), combine, [*indices], _place([*indices]), *indices.values())
 
 
 def _by_dim(context: Context, x: Node, indices: Indices, check: bool) -> dict[int, Node]:
@@ -99,12 +47,12 @@ def _by_dim(context: Context, x: Node, indices: Indices, check: bool) -> dict[in
         if index.dtype in (PRED, U8):
             raise UnsupportedError("a mask picks a number of elements that depends on the data")
         index = _checked(context, index, x, dim, -x.shape[dim]) if check else build.cast(index, S64)
-        found[dim] = where(lt(index, 0), add(index, x.shape[dim]), index)
+        found[dim] = where(index < 0, index + x.shape[dim], index)
     return found
 
 
 def _index(check: bool, context: Context, x: Node, indices: Indices) -> Node:
-    return take(x, _by_dim(context, x, indices, check))
+    return _take(x, _by_dim(context, x, indices, check))
 
 
 def _index_put(
@@ -113,7 +61,7 @@ def _index_put(
     mask = indices[0]
     if len(indices) == 1 and mask is not None and mask.dtype == PRED and not values.rank:
         mask = ops.broadcast(mask, shape=x.shape, dims=range(mask.rank))
-        return where(mask, add(x, values) if accumulate else build.cast(values, x.dtype), x)
+        return where(mask, x + converted(values, x.dtype) if accumulate else build.cast(values, x.dtype), x)
     return _put(x, _by_dim(context, x, indices, check), values, "add" if accumulate else None)
 
 
@@ -146,13 +94,13 @@ def diagonal(context: Context, x: Node, offset: int = 0, first: int = 0, second:
     starts = {axis(x, first): max(-offset, 0), axis(x, second): max(offset, 0)}
     steps = ops.iota(dtype=S64, shape=[max(min(x.shape[dim] - start for dim, start in starts.items()), 0)], dim=0)
     others = [dim for dim in range(x.rank) if dim not in starts]
-    indices = {dim: add(steps, start) for dim, start in enumerate(starts.values(), len(others))}
-    return take(build.transpose(x, [*others, *starts]), indices)
+    indices = {dim: steps + start for dim, start in enumerate(starts.values(), len(others))}
+    return _take(build.transpose(x, [*others, *starts]), indices)
 
 
 @rule("embedding")
 def embedding(context: Context, table: Node, index: Node, *gradient_options: Any) -> Node:
-    return take(table, {0: _checked(context, index, table, 0)})
+    return _take(table, {0: _checked(context, index, table, 0)})
 
 
 @rule("embedding_dense_backward")
@@ -175,7 +123,7 @@ def _one_dim(context: Context, x: Node, dim: int, index: Node) -> dict[int, Node
 
 @rule("index_select")
 def index_select(context: Context, x: Node, dim: int, index: Node) -> Node:
-    result = take(_vector(x), _one_dim(context, x, dim, index))
+    result = _take(_vector(x), _one_dim(context, x, dim, index))
     return result if x.rank else build.reshape(result, ())
 
 
@@ -205,7 +153,7 @@ def gather(context: Context, x: Node, dim: int, index: Node, *, sparse_grad: boo
 
 def scatter_along(x: Node, dim: int, places: Node, updates: Node, combine: str | None) -> Node:
     """Each update goes to its own position, but for `places` along `dim`."""
-    indices = {other: ops.iota(dtype=S64, shape=places.shape, dim=other) for other in range(x.rank)}
+    indices = {other: positions(places.shape, other) for other in range(x.rank)}
     return _put(x, indices | {dim: places}, updates, combine)
 
 

@@ -4,20 +4,10 @@ import itertools
 import math
 from typing import Any
 
+from dotfuse.arrays.elementwise import where
+from dotfuse.arrays.shapes import Ints, positions, replaced, stack
 from dotfuse.errors import UnsupportedError
-from dotfuse.frontends.torch.rules.algebra import (
-    Ints,
-    as_node,
-    axes,
-    axis,
-    converted,
-    ge,
-    le,
-    positions,
-    replaced,
-    sub,
-    where,
-)
+from dotfuse.frontends.torch.rules.arguments import as_node, axes, axis, converted
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
@@ -64,8 +54,7 @@ def reinterpret(context: Context, x: Node, dtype: Any) -> Node:
 
 @rule("unsqueeze")
 def unsqueeze(context: Context, x: Node, dim: int) -> Node:
-    dim %= x.rank + 1
-    return build.reshape(x, (*x.shape[:dim], 1, *x.shape[dim:]))
+    return stack([x], dim % (x.rank + 1))
 
 
 @rule("squeeze")
@@ -132,11 +121,8 @@ def unfold(context: Context, x: Node, dim: int, size: int, step: int) -> Node:
         return slice_(context, build.reshape(x, [1]), 0, 0, size)
     dim = axis(x, dim)
     starts = range(0, x.shape[dim] - size + 1, step)
-    shape = (*replaced(x.shape, dim, len(starts)), size)
-    taps = [
-        build.reshape(slice_(context, x, dim, tap, tap + starts[-1] + 1, step), (*shape[:-1], 1)) for tap in range(size)
-    ]
-    return ops.concatenate(*taps, dim=x.rank) if taps else build.full(0, x.dtype, shape)
+    taps = [slice_(context, x, dim, tap, tap + starts[-1] + 1, step) for tap in range(size)]
+    return stack(taps, x.rank) if taps else build.full(0, x.dtype, (*replaced(x.shape, dim, len(starts)), 0))
 
 
 @rule("flip")
@@ -196,14 +182,14 @@ def select_scatter(context: Context, x: Node, block: Node, dim: int, index: int)
 
 
 def _diagonal_numbers(x: Node) -> Node:
-    return sub(positions(x.shape[-2:], 1), positions(x.shape[-2:], 0))
+    return positions(x.shape[-2:], 1) - positions(x.shape[-2:], 0)
 
 
 @rule("tril")
 def tril(context: Context, x: Node, diagonal: int = 0) -> Node:
-    return where(le(_diagonal_numbers(x), diagonal), x, 0)
+    return where(_diagonal_numbers(x) <= diagonal, x, 0)
 
 
 @rule("triu")
 def triu(context: Context, x: Node, diagonal: int = 0) -> Node:
-    return where(ge(_diagonal_numbers(x), diagonal), x, 0)
+    return where(_diagonal_numbers(x) >= diagonal, x, 0)

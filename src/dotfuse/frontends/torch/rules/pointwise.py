@@ -1,39 +1,37 @@
 """Elementwise ops. Narrow floats are computed in f32, as in eager."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
-from dotfuse.errors import UnsupportedError
-from dotfuse.frontends.torch.rules import algebra
-from dotfuse.frontends.torch.rules.algebra import (
-    add,
+from dotfuse.arrays.activations import elu, gelu_erf, gelu_tanh, leaky_relu
+from dotfuse.arrays.elementwise import (
     apply,
-    as_node,
-    both,
-    div,
+    clip,
+    compare,
     eq,
     exp,
-    gt,
-    le,
-    lt,
+    floor_divmod,
     maximum,
     minimum,
-    mul,
     ne,
-    rsqrt,
+    power,
     scaled,
-    sub,
+    signbit,
+    truncate,
     where,
 )
+from dotfuse.errors import UnsupportedError
+from dotfuse.frontends.torch.rules.arguments import as_node
 from dotfuse.frontends.torch.rules.table import Context, FailedCheckError, rule, working_type
 from dotfuse.frontends.torch.tensors import DTYPES, TORCH_DTYPES
-from dotfuse.ir import build, ops
+from dotfuse.ir import build
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, INTEGERS, PRED, SIGNED, DType, signed_like
+from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, INTEGERS, PRED, DType
 
 Formula = Callable[..., Node]
 
@@ -46,65 +44,28 @@ _OPCODES = """
 """
 
 
-def _shift_right(x: Node, amount: Node) -> Node:
-    return apply("shift-right-arithmetic" if x.dtype in SIGNED else "shift-right-logical", x, amount)
-
-
-def _elu(x: Node, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Node:
-    return scaled(where(gt(x, 0), x, mul(apply("exponential-minus-one", scaled(x, input_scale)), alpha)), scale)
-
-
-def _clamp(x: Node, low: Any = None, high: Any = None) -> Node:
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
-
-
-def _gelu(x: Node, *, approximate: str = "none") -> Node:
-    if approximate == "tanh":
-        root = math.sqrt(2 / math.pi)
-        step = apply("tanh", mul(x, add(mul(mul(x, x), 0.044715 * root), root)))
-    else:
-        step = apply("erf", mul(x, math.sqrt(0.5)))
-    return mul(mul(x, 0.5), add(step, 1))
-
-
-def _power(x: Node, exponent: Any) -> Node:
-    special = None if isinstance(exponent, Node) else _POWERS.get(exponent)
-    return special(x) if special else apply("power", x, exponent)
-
-
-_POWERS: dict[float, Formula] = {
-    1: lambda x: x,
-    2: lambda x: mul(x, x),
-    3: lambda x: mul(mul(x, x), x),
-    0.5: partial(apply, "sqrt"),
-    -0.5: rsqrt,
-    -1: partial(div, 1),
-    -2: lambda x: div(1, mul(x, x)),
-}
-
 # Functions of operands that have the result's working type. The first one is a node.
 _FORMULAS: dict[str, Formula] = {
     **{entry.split(":")[0]: partial(apply, entry.split(":")[-1]) for entry in _OPCODES.split()},
-    "add": lambda a, b, alpha=1: add(a, scaled(as_node(b, a.dtype), alpha)),
-    "sub": lambda a, b, alpha=1: sub(a, scaled(as_node(b, a.dtype), alpha)),
-    "rsub": lambda a, b, alpha=1: sub(b, scaled(a, alpha)),
-    "reciprocal": partial(div, 1),
-    "pow": _power,
+    "add": lambda a, b, alpha=1: a + scaled(as_node(b, a.dtype), alpha),
+    "sub": lambda a, b, alpha=1: a - scaled(as_node(b, a.dtype), alpha),
+    "rsub": lambda a, b, alpha=1: b - scaled(a, alpha),
+    "reciprocal": lambda x: 1 / x,
+    "pow": power,
     "atan": lambda x: apply("atan2", x, 1),
     "exp2": partial(apply, "power", 2),
-    "bitwise_right_shift __rshift__": _shift_right,
+    "bitwise_right_shift __rshift__": operator.rshift,
     "fmax": lambda a, b: where(ne(a, a), b, where(ne(b, b), a, maximum(a, b))),
     "fmin": lambda a, b: where(ne(a, a), b, where(ne(b, b), a, minimum(a, b))),
-    "clamp clamp_min": _clamp,
+    "clamp clamp_min": clip,
     "clamp_max": minimum,
-    "hardtanh": lambda x, low=-1, high=1: _clamp(x, low, high),
+    "hardtanh": lambda x, low=-1, high=1: clip(x, low, high),
     "relu": lambda x: maximum(x, 0),
-    "leaky_relu": lambda x, slope=0.01: where(gt(x, 0), x, mul(x, slope)),
-    "elu": _elu,
-    "silu": lambda x: div(x, add(exp(apply("negate", x)), 1)),
-    "gelu": _gelu,
-    "threshold_backward": lambda grad, x, threshold: where(le(x, threshold), 0, grad),
+    "leaky_relu": lambda x, slope=0.01: leaky_relu(x, slope),
+    "elu": lambda x, alpha=1, scale=1, input_scale=1: scaled(elu(x, alpha, input_scale), scale),
+    "silu": lambda x: x / (exp(-x) + 1),
+    "gelu": lambda x, approximate="none": gelu_tanh(x) if approximate == "tanh" else gelu_erf(x),
+    "threshold_backward": lambda grad, x, threshold: where(x <= threshold, 0, grad),
 }
 
 
@@ -126,15 +87,11 @@ def _promoted(a: Any, b: Any) -> DType:
 
 def _comparison(direction: str, context: Context, a: Any, b: Any) -> Node:
     dtype = _promoted(a, b)
-    return algebra.compare(direction, as_node(a, dtype), as_node(b, dtype))
+    return compare(direction, as_node(a, dtype), as_node(b, dtype))
 
 
 def _logical(name: str, context: Context, *operands: Node) -> Node:
     return apply(name, *(build.cast(x, PRED) for x in operands))
-
-
-def _truncate(x: Node) -> Node:
-    return where(lt(x, 0), apply("ceil", x), apply("floor", x))
 
 
 def _rounding(formula: Formula, context: Context, x: Node) -> Node:
@@ -149,22 +106,22 @@ for _name in ("and", "or", "xor", "not"):
     rule(f"logical_{_name}")(partial(_logical, _name))
 for _name, _opcode in (("floor", "floor"), ("ceil", "ceil"), ("round.default", "round-nearest-even")):
     rule(_name)(partial(_rounding, partial(apply, _opcode)))
-rule("trunc")(partial(_rounding, _truncate))
+rule("trunc")(partial(_rounding, truncate))
 
 
 @rule("abs")
 def absolute(context: Context, x: Node) -> Node:
-    return apply("abs", x)
+    return abs(x)
 
 
 @rule("sign")
 def sign(context: Context, x: Node) -> Node:
-    return x if x.dtype == PRED else sub(build.cast(gt(x, 0), x.dtype), lt(x, 0))
+    return x if x.dtype == PRED else build.cast(x > 0, x.dtype) - build.cast(x < 0, x.dtype)
 
 
 @rule("signbit prims::signbit")
-def signbit(context: Context, x: Node) -> Node:
-    return lt(ops.bitcast_convert(x, dtype=signed_like(x.dtype)) if x.dtype in FLOATS else x, 0)
+def has_sign_bit(context: Context, x: Node) -> Node:
+    return signbit(x)
 
 
 @rule("isnan")
@@ -176,12 +133,12 @@ def isnan(context: Context, x: Node) -> Node:
 def isinf(context: Context, x: Node) -> Node:
     if x.dtype in COMPLEX:
         raise UnsupportedError("the operand is complex")
-    return eq(apply("abs", x), math.inf) if x.dtype in FLOATS else build.full(False, PRED, x.shape)
+    return eq(abs(x), math.inf) if x.dtype in FLOATS else build.full(False, PRED, x.shape)
 
 
 @rule("where.self")
 def choose(context: Context, condition: Node, a: Any, b: Any) -> Node:
-    return where(build.cast(condition, PRED), as_node(a, context.dtype), b)
+    return where(build.cast(condition, PRED), as_node(a, context.dtype), as_node(b, context.dtype))
 
 
 @rule("masked_fill")
@@ -191,14 +148,10 @@ def masked_fill(context: Context, x: Node, mask: Node, value: Any) -> Node:
 
 def _division_operands(context: Context, a: Any, b: Any) -> list[Node]:
     """Operands of a division that is rounded to a whole number, so that one more bit could change it."""
-    a, b = (as_node(x, working_type(context.dtype)) for x in (a, b))
+    a, b = operands = [as_node(x, working_type(context.dtype)) for x in (a, b)]
     if b.dtype in INTEGERS and not (b.op == "constant" and b.attrs["value"].all()):
         context.fail_if(eq(b, 0), FailedCheckError, "ZeroDivisionError: an integer is divided by zero")
-    return algebra.aligned(a, b)
-
-
-def _signs_differ(left_over: Node, divisor: Node) -> Node:
-    return both(ne(left_over, 0), ne(lt(left_over, 0), lt(divisor, 0)))
+    return operands
 
 
 def _remainder_operands(context: Context, a: Any, b: Any) -> list[Node]:
@@ -213,29 +166,21 @@ def fmod(context: Context, a: Any, b: Any) -> Node:
 
 @rule("remainder")
 def remainder(context: Context, a: Any, b: Any) -> Node:
-    a, b = _remainder_operands(context, a, b)
-    left_over = apply("remainder", a, b)
-    return where(_signs_differ(left_over, b), add(left_over, b), left_over)
+    return floor_divmod(*_remainder_operands(context, a, b))[1]
 
 
 @rule("floor_divide")
 def floor_divide(context: Context, a: Any, b: Any) -> Node:
-    a, b = _division_operands(context, a, b)
-    left_over = apply("remainder", a, b)
-    if a.dtype in INTEGERS:
-        return sub(div(a, b), _signs_differ(left_over, b))
-    # The floor of a rounded quotient can be one too high, so divide what is an exact multiple.
-    whole = apply("round-nearest-even", sub(div(sub(a, left_over), b), _signs_differ(left_over, b)))
-    return where(eq(b, 0), div(a, b), where(eq(whole, 0), mul(div(a, b), 0), whole))
+    return floor_divmod(*_division_operands(context, a, b))[0]
 
 
 @rule("div true_divide")
 def divide(context: Context, a: Any, b: Any, *, rounding_mode: str | None = None) -> Node:
     if rounding_mode is None:
-        return _by_formula(div, context, a, b)
+        return _by_formula(operator.truediv, context, a, b)
     if rounding_mode == "floor":
         return floor_divide(context, a, b)
-    return _rounding(_truncate, context, build.cast(div(*_division_operands(context, a, b)), context.dtype))
+    return _rounding(truncate, context, build.cast(apply("divide", *_division_operands(context, a, b)), context.dtype))
 
 
 @rule("_assert_async")

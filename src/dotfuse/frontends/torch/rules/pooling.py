@@ -1,17 +1,20 @@
 """Pooling over the last two or three dims, and its gradients."""
 
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from dotfuse.frontends.torch.rules.algebra import Ints, as_node, div, flat_positions, per_dim
+from dotfuse.arrays.elementwise import ne, where
+from dotfuse.arrays.ordering import precedes
+from dotfuse.arrays.shapes import Ints, flat_positions
+from dotfuse.frontends.torch.rules.arguments import as_node, per_dim
 from dotfuse.frontends.torch.rules.convolution import Spacing, spacings
 from dotfuse.frontends.torch.rules.indexing import scatter_along
-from dotfuse.frontends.torch.rules.reductions import extreme_reduction
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
-from dotfuse.ir.graph import Node
+from dotfuse.ir.graph import Graph, Node, located
+from dotfuse.ir.types import S64, DType
 
 
 def _places(dim: Spacing, size: int, ceil_mode: bool) -> int:
@@ -34,6 +37,18 @@ def _window(x: Node, spacing: list[Spacing], ceil_mode: bool) -> list[ops.Window
     return _whole_window(x, window)
 
 
+@cache
+def _keep_largest(dtype: DType) -> Graph:
+    """Eager picks the first of equal numbers, and the last of several NaNs."""
+
+    def combine(a: Node, at_a: Node, b: Node, at_b: Node) -> list[Node]:
+        wins = precedes(b, a) | (~precedes(a, b) & ((at_a < at_b) ^ ne(a, a)))
+        return [where(wins, a, b), where(wins, at_a, at_b)]
+
+    with located(None):
+        return build.scalar_graph([dtype, S64, dtype, S64], combine, "argmaximum")
+
+
 def _max_pool(
     rank: int,
     context: Context,
@@ -46,11 +61,9 @@ def _max_pool(
 ) -> list[Node]:
     window = _window(x, spacings(per_dim(taps, rank), stride or taps, padding, dilation), ceil_mode)
     places = build.broadcast_to(flat_positions(x.shape[-rank:]), x.shape)
-    operands, combiner = extreme_reduction("maximum", x, places, last_nan=True)
-    return [
-        build.reduce_window_with("maximum", x, window),
-        ops.results(ops.reduce_window(*operands, window=window, combiner=combiner))[1],
-    ]
+    initials = [ops.constant(value=build.identity(*start)) for start in (("maximum", x.dtype), ("minimum", S64))]
+    pairs = ops.reduce_window(x, places, *initials, window=window, combiner=_keep_largest(x.dtype))
+    return [build.reduce_window_with("maximum", x, window), ops.results(pairs)[1]]
 
 
 def _max_pool_backward(rank: int, context: Context, grad: Node, x: Node, *rest: Any) -> Node:
@@ -88,14 +101,14 @@ def _average_pool(
 ) -> Node:
     x, spacing = context.wide(x), spacings(per_dim(taps, rank), stride or taps, padding, 1)
     sums = build.reduce_window_with("add", x, _window(x, spacing, ceil_mode))
-    return div(sums, _divisor(x, spacing, ceil_mode, count_padding, override))
+    return sums / _divisor(x, spacing, ceil_mode, count_padding, override)
 
 
 def _average_pool_backward(
     rank: int, context: Context, grad: Node, x: Node, taps: Ints, stride: Ints, padding: Ints, *averaging: Any
 ) -> Node:
     spacing = spacings(per_dim(taps, rank), stride or taps, padding, 1)
-    shares = div(context.wide(grad), _divisor(context.wide(x), spacing, *averaging))
+    shares = context.wide(grad) / _divisor(context.wide(x), spacing, *averaging)
     window = list(map(Spacing.backwards, spacing, grad.shape[-rank:], x.shape[-rank:]))
     return build.reduce_window_with("add", shares, _whole_window(x, window))
 

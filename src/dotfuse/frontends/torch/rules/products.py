@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dotfuse.frontends.torch.rules.algebra import add, scaled
+from dotfuse.arrays.elementwise import scaled
 from dotfuse.frontends.torch.rules.table import Context, rule, working_type
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
@@ -36,7 +36,7 @@ def bmm(context: Context, a: Node, b: Node) -> Node:
 @rule("addmm.default addmv baddbmm.default")
 def addmm(context: Context, addend: Node, a: Node, b: Node, *, beta: Any = 1, alpha: Any = 1) -> Node:
     result = scaled((bmm if a.rank == 3 else mm)(context, a, b), alpha)
-    return add(result, scaled(context.wide(addend), beta)) if beta else result
+    return result + scaled(context.wide(addend), beta) if beta else result
 
 
 @rule("_int_mm")

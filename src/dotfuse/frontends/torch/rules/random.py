@@ -5,8 +5,9 @@ from typing import Any
 
 import ml_dtypes
 
+from dotfuse.arrays.elementwise import apply, log, sqrt
+from dotfuse.arrays.shapes import Ints, flat_positions
 from dotfuse.errors import UnsupportedError
-from dotfuse.frontends.torch.rules.algebra import Ints, add, apply, flat_positions, log, lt, mul, sub
 from dotfuse.frontends.torch.rules.table import Context, rule, working_type
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
@@ -15,12 +16,12 @@ from dotfuse.ir.types import F32, F64, FLOATS, S32, S64, U64, DType
 
 def _bits(context: Context, shape: Ints) -> Node:
     """The next stretch of the SplitMix64 sequence."""
-    numbers = add(flat_positions(shape, U64), context.draws + 1)
+    numbers = flat_positions(shape, U64) + (context.draws + 1)
     context.draws += max(numbers.size, 1)
-    state = add(mul(numbers, 0x9E3779B97F4A7C15), context.seed)
+    state = numbers * 0x9E3779B97F4A7C15 + context.seed
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state = mul(apply("xor", state, apply("shift-right-logical", state, shift)), multiplier)
-    return apply("xor", state, apply("shift-right-logical", state, 31))
+        state = (state ^ (state >> shift)) * multiplier
+    return state ^ (state >> 31)
 
 
 def _uniform(context: Context, shape: Ints, dtype: DType) -> Node:
@@ -28,8 +29,8 @@ def _uniform(context: Context, shape: Ints, dtype: DType) -> Node:
     if dtype not in FLOATS:
         raise UnsupportedError(f"it draws {dtype}")
     digits = ml_dtypes.finfo(dtype).nmant + 1
-    whole = build.cast(apply("shift-right-logical", _bits(context, shape), 64 - digits), S64 if dtype == F64 else S32)
-    return mul(build.cast(whole, working_type(dtype)), 2.0**-digits)
+    whole = build.cast(_bits(context, shape) >> (64 - digits), S64 if dtype == F64 else S32)
+    return build.cast(whole, working_type(dtype)) * 2.0**-digits
 
 
 def _shape(like: Node | Ints) -> Ints:
@@ -45,28 +46,28 @@ def rand(context: Context, like: Node | Ints, **options: Any) -> Node:
 def uniform(context: Context, x: Node, low: float = 0, high: float = 1, *, generator: None = None) -> Node:
     if not low <= high:
         raise UnsupportedError(f"its range runs from {low} down to {high}")
-    return add(mul(_uniform(context, x.shape, x.dtype), high - low), low)
+    return _uniform(context, x.shape, x.dtype) * (high - low) + low
 
 
 @rule("randn.default randn_like.default")
 def randn(context: Context, like: Node | Ints, **options: Any) -> Node:
     """The Box-Muller transform."""
     first, second = (_uniform(context, _shape(like), working_type(context.dtype)) for _ in range(2))
-    return mul(apply("sqrt", mul(log(sub(1, first)), -2)), apply("cosine", mul(second, 2 * math.pi)))
+    return sqrt(log(1 - first) * -2) * apply("cosine", second * (2 * math.pi))
 
 
 @rule("randint.default randint.low")
 def randint(context: Context, *arguments: Any, **options: Any) -> Node:
     *bounds, shape = arguments
     low, high = (0, *bounds)[-2:]
-    return add(build.cast(apply("remainder", _bits(context, shape), high - low), S64), low)
+    return build.cast(_bits(context, shape) % (high - low), S64) + low
 
 
 @rule("bernoulli.p")
 def bernoulli(context: Context, x: Node, chance: float, *, generator: None = None) -> Node:
     if not 0 <= chance <= 1:
         raise UnsupportedError(f"{chance} is not a probability")
-    return lt(_uniform(context, x.shape, F32), chance)
+    return _uniform(context, x.shape, F32) < chance
 
 
 @rule("native_dropout")
@@ -74,4 +75,4 @@ def dropout(context: Context, x: Node, chance: float, training: bool | None) -> 
     if training is False:
         chance = 0
     kept = bernoulli(context, x, 1 - chance)
-    return [mul(mul(context.wide(x), kept), 0 if chance == 1 else 1 / (1 - chance)), kept]
+    return [context.wide(x) * context.wide(kept) * (0 if chance == 1 else 1 / (1 - chance)), kept]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from dotfuse.arrays.elementwise import where
 from dotfuse.compiler import compile_graph
 from dotfuse.frontends.torch import cpp_objects
 from dotfuse.frontends.torch.lowering import lower
-from dotfuse.frontends.torch.rules.algebra import where
 from dotfuse.frontends.torch.rules.table import Context, Failure
 from dotfuse.frontends.torch.running import padding
 from dotfuse.frontends.torch.running.source import FunctionText, listed

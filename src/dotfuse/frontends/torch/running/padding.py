@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.frontends.torch.rules.algebra import add, div, maximum, mul, positions, sub
-from dotfuse.frontends.torch.rules.indexing import take
+from dotfuse.arrays.elementwise import maximum
+from dotfuse.arrays.indexing import take
+from dotfuse.arrays.shapes import positions
 from dotfuse.frontends.torch.schedule import Part
 from dotfuse.frontends.torch.trace import AtenStep, AtenValue
 from dotfuse.ir import build, ops
@@ -101,12 +102,12 @@ def padded_parameter(dtype: DType, shape: Shape, dim: int, amount: Node) -> tupl
     """A parameter that is declared with room for `shape`, and its padded value. The padding repeats the first row."""
     parameter = ops.parameter(dtype=dtype, shape=_as_rows(shape, dim))
     grid = math.prod(shape[:dim]), shape[dim]
-    rows = add(mul(positions(grid, 0), sub(shape[dim], amount)), maximum(sub(positions(grid, 1), amount), 0))
-    return parameter, build.reshape(take(parameter, {0: rows}), shape)
+    rows = positions(grid, 0) * (shape[dim] - amount) + maximum(positions(grid, 1) - amount, 0)
+    return parameter, build.reshape(take(parameter, [0], 0, rows), shape)
 
 
 def unpadded(x: Node, dim: int, amount: Node) -> Node:
     """An array as large as `x` that starts with its real elements, in row-major order."""
     table = build.reshape(x, _as_rows(x.shape, dim))
     rows = positions(table.shape[:1], 0)
-    return take(table, {0: add(rows, mul(add(div(rows, sub(x.shape[dim], amount)), 1), amount))})
+    return take(table, [0], 0, rows + (rows / (x.shape[dim] - amount) + 1) * amount)

@@ -1,0 +1,44 @@
+"""Sorting and searching, in which NaN has a place."""
+
+from functools import cache
+
+from dotfuse.arrays.elementwise import compare, eq, ne, where
+from dotfuse.arrays.shapes import Ints, flat_positions, positions, repeated_over
+from dotfuse.arrays.statistics import count
+from dotfuse.ir import build, ops
+from dotfuse.ir.graph import Graph, Node, located
+from dotfuse.ir.types import FLOATS, INEXACT, S32, S64, DType
+
+
+def precedes(a: Node, b: Node, direction: str = "LT") -> Node:
+    """A comparison by which every number comes before NaN."""
+    plain = compare(direction, a, b)
+    return plain | (eq(a, a) & ne(b, b)) if a.dtype in FLOATS else plain
+
+
+@cache
+def _comparator(dtypes: tuple[DType, ...], descending: bool, nan_first: bool) -> Graph:
+    def comes_first(a: Node, b: Node, *others: Node) -> list[Node]:
+        a, b = (b, a) if nan_first else (a, b)
+        return [precedes(a, b, "LT" if descending == nan_first else "GT")]
+
+    with located(None):
+        return build.scalar_graph([dtype for dtype in dtypes for _ in range(2)], comes_first, "precedes")
+
+
+def sorted_by_first(dim: int, descending: bool, *arrays: Node, nan_first: bool = False) -> list[Node]:
+    """Each array, in the stable order that sorts the first."""
+    comparator = _comparator(tuple(x.dtype for x in arrays), descending, nan_first)
+    return ops.results(ops.sort(*arrays, dim=dim, comparator=comparator))
+
+
+def position_of(extreme: Node, x: Node, dims: Ints) -> Node:
+    """Where `x` first holds NaN, or else its maximum or minimum over `dims`, which are one dim or all.
+
+    Two plain reductions vectorise better than one of a pair.
+    """
+    dtype = S32 if count(x, dims) < 2**31 else S64
+    places = positions(x.shape, dims[0], dtype) if len(dims) == 1 else flat_positions(x.shape, dtype)
+    found = eq(x, repeated_over(extreme, x, dims))
+    candidates = where(found | ne(x, x) if x.dtype in INEXACT else found, places, count(x, dims) - 1)
+    return build.cast(build.reduce_with("minimum", candidates, dims), S64)
