@@ -15,13 +15,7 @@ from dotfuse.primitives.binding import Binding
 from dotfuse.primitives.formats.descriptor import order_by_stride
 from dotfuse.primitives.graphs.labels import Tensor
 from dotfuse.primitives.graphs.recipe import Call, Descs, Recipe, ScalarRangeError
-from dotfuse.primitives.memory import Memory
-from dotfuse.primitives.operands import (
-    check_writeable,
-    is_traced,
-    separated,
-    unwrapped,
-)
+from dotfuse.primitives.operands import Described, check_writeable, is_traced, separated, unwrapped
 from dotfuse.primitives.tracing import traced_call
 from dotfuse.program.options import Options
 from dotfuse.runtime.arrays import as_array, element_strides, is_addressable
@@ -49,7 +43,7 @@ class Site:
         if found := unwrapped(arguments):
             plain, descs = found
             result = (site(self._how.recipe, descs) if descs else self).call(*plain)
-            count_write(out.lender if isinstance(out, Memory) else out)
+            count_write(out.lender if isinstance(out, Described) else out)
             return result if out is None else out
         for argument in arguments:
             if is_traced(argument):

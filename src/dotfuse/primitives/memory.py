@@ -1,27 +1,32 @@
 """A buffer with a descriptor."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from dotfuse.errors import ArgumentError, DTypeError, LimitError, ShapeError
 from dotfuse.ir.types import U8, DType, Shape
+from dotfuse.primitives.calls import site
 from dotfuse.primitives.formats.descriptor import MemoryDesc
 from dotfuse.primitives.formats.dtypes import NIBBLES
+from dotfuse.primitives.graphs.pointwise import Reorder
+from dotfuse.primitives.operands import Described
 from dotfuse.runtime.arrays import address_of, as_array, as_view
 from dotfuse.runtime.foreign import pin
 
 _ALIGNMENT = 64
+known_desc = lru_cache(maxsize=256)(MemoryDesc)
 
 
-class Memory:
+class Memory(Described):
     """An array in any layout. `np.asarray(memory)` is the logical array, which is a view where the layout is plain.
 
     `buffer` is any contiguous array or bytes-like object, and is not copied. Without one, the memory starts as zeros.
     """
 
-    __slots__ = ("__weakref__", "buffer", "desc", "encoding", "lender", "stored")
+    __slots__ = ("__weakref__", "buffer", "desc")
 
     def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
@@ -34,7 +39,6 @@ class Memory:
         self.buffer: np.ndarray = raw[: min(desc.nbytes, raw.size - raw.size % cell.itemsize)].view(cell)
         if not self.buffer.flags.aligned:
             raise ArgumentError(f"the buffer's address is not aligned for {desc.dtype}")
-        # What a kernel is passed, and the descriptor that it needs if that is not simply the logical array.
         self.stored = self.buffer
         self.encoding = desc if desc.blocks or desc.dtype in NIBBLES else None
         if desc.dtype not in NIBBLES:
@@ -66,10 +70,9 @@ class Memory:
             return np.array(self.stored.view(), dtype, copy=copy)
         if copy is False:
             raise ArgumentError(f"memory in {self.desc} cannot be seen as an array without a copy")
-        from dotfuse.primitives.reorder import reorder  # which itself makes Memory
-
-        plain = reorder(self, dtype=NIBBLES.get(self.dtype, self.dtype)).stored
-        return plain.astype(self.dtype if dtype is None else dtype, copy=False)
+        plain = Memory(known_desc(self.shape, NIBBLES.get(self.dtype, self.dtype)))
+        site(Reorder()).call(plain, self, None, None, None, None, None)
+        return plain.stored.astype(self.dtype if dtype is None else dtype, copy=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Memory, (self.desc, self.buffer)

@@ -10,12 +10,20 @@ from dotfuse.ir.types import ALL, C128, F64, PRED, S64, DType
 from dotfuse.primitives.formats.descriptor import MemoryDesc
 from dotfuse.primitives.formats.dtypes import NIBBLES
 from dotfuse.primitives.graphs.recipe import Descs
-from dotfuse.primitives.memory import Memory
 from dotfuse.runtime.arrays import address_of, as_array, as_view, element_strides, is_addressable
 
 PYTHON_NUMBERS: dict[type, DType] = {bool: PRED, int: S64, float: F64, complex: C128}
 # Arguments of these types, and immutable values, are guarded natively.
 DIRECT_TYPES = frozenset({np.ndarray, type(None), *PYTHON_NUMBERS, *(dtype.type for dtype in ALL)})
+
+
+class Described:
+    """What a call reads of a `Memory`."""
+
+    __slots__ = ("encoding", "lender", "stored")
+    stored: np.ndarray  # what a kernel is passed
+    encoding: MemoryDesc | None  # which it needs if that is not simply the logical array
+    lender: Any  # the user's buffer
 
 
 def is_immutable(thing: Any) -> bool:
@@ -33,7 +41,7 @@ def unwrapped(arguments: Sequence[Any]) -> tuple[list[Any], Descs] | None:
     for position, thing in enumerate(arguments):
         if type(thing) in DIRECT_TYPES:
             continue
-        if isinstance(thing, Memory):
+        if isinstance(thing, Described):
             plain[position] = thing.stored
             if thing.encoding is not None:
                 descs = descs or [None] * len(arguments)

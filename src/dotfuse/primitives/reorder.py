@@ -1,7 +1,6 @@
 """Copying an array to another layout or type."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,10 @@ from dotfuse.errors import ArgumentError
 from dotfuse.primitives.calls import Site
 from dotfuse.primitives.formats.descriptor import MemoryDesc
 from dotfuse.primitives.graphs.pointwise import Reorder
-from dotfuse.primitives.memory import Memory
+from dotfuse.primitives.memory import Memory, known_desc
 from dotfuse.primitives.operands import readable
 
 _call = Site(Reorder()).call
-_known_desc = lru_cache(maxsize=256)(MemoryDesc)
 
 
 def reorder(
@@ -43,7 +41,7 @@ def reorder(
             source = np.asarray(readable(source))
         described = source.shape, source.dtype if dtype is None else dtype, tag, strides
         hashable = strides is None and isinstance(tag, str | None) and isinstance(dtype, str | type | np.dtype | None)
-        out = Memory(_known_desc(*described) if hashable else MemoryDesc(*described))
+        out = Memory(known_desc(*described) if hashable else MemoryDesc(*described))
     elif not (tag is dtype is strides is None):
         raise ArgumentError("`out` has its own layout and type, so give no tag, dtype or strides with it")
     return _call(out, source, scale, zero_point, out_scale, out_zero_point, factor)

@@ -5,17 +5,9 @@ from xml.etree.ElementTree import Element
 
 from dotfuse.compiler import Compiled
 from dotfuse.reports.diagram import after_fusion, before_fusion
+from dotfuse.reports.facts import Facts, kernel_facts, program_facts
 from dotfuse.reports.markup import hue_of, tag, written
-from dotfuse.reports.outline import (
-    Facts,
-    Group,
-    Kernel,
-    headline,
-    kernel_facts,
-    kernels_of,
-    outline,
-    program_facts,
-)
+from dotfuse.reports.outline import Group, Kernel, headline, kernels_of, outline
 from dotfuse.reports.profile import Profile
 from dotfuse.reports.roofline import roofline
 

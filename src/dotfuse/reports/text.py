@@ -6,18 +6,8 @@ from typing import TYPE_CHECKING
 
 from dotfuse.compiler import Compiled
 from dotfuse.reports.account import Account
-from dotfuse.reports.outline import (
-    Facts,
-    Group,
-    Kernel,
-    counted,
-    duration,
-    headline,
-    kernel_facts,
-    outline,
-    program_facts,
-    within,
-)
+from dotfuse.reports.facts import Facts, kernel_facts, program_facts
+from dotfuse.reports.outline import Group, Kernel, counted, duration, headline, outline, within
 
 if TYPE_CHECKING:
     from dotfuse.reports.profile import Profile
