@@ -13,7 +13,7 @@ from dotfuse import DotfuseError, MemoryDesc
 from dotfuse.cli.bench.arguments import parse
 from dotfuse.cli.bench.drivers import prepare, result_shape
 from dotfuse.cli.bench.runner import run_case
-from dotfuse.cli.bench.tensors import Tensor
+from dotfuse.cli.bench.tensors import Sample
 from dotfuse.cli.bench.tokens import tokenise
 from dotfuse.primitives.formats.tags import parse_tag
 
@@ -56,7 +56,7 @@ def check_tag(tag, pick):
     assert parse_tag(str(parsed)) == parsed
     assert desc.matches(tag) and desc.matches(desc.tag) and pickle.loads(pickle.dumps(desc)) == desc
     if desc.dims and desc.nbytes < 1 << 16:
-        tensor = Tensor(desc.dims, "s32", str(parsed))
+        tensor = Sample(desc.dims, "s32", str(parsed))
         values = tensor.write(np.arange(math.prod(desc.dims)).reshape(desc.dims))
         padded = tensor.operand().stored.reshape(desc.padded_dims)
         assert np.array_equal(padded[tuple(map(slice, desc.dims))], values)

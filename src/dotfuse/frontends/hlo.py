@@ -14,7 +14,7 @@ from dotfuse.errors import ArgumentError, DTypeError, LimitError, ShapeError
 from dotfuse.frontends.executable import Executable
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.hlo.limits import MAX_CHARACTERS
-from dotfuse.hlo.parser import Module, parse_module
+from dotfuse.hlo.parser import HloModule, parse_module
 from dotfuse.hlo.shapes import Structure, flattened, nested, spelled
 from dotfuse.ir.graph import Node
 from dotfuse.ir.interpreter import evaluate
@@ -70,7 +70,7 @@ def compile_text(text: str, name: str, allow_excess_precision: bool) -> Executab
     return compile_module(parse_module(text, name), allow_excess_precision, recipe)
 
 
-def compile_module(module: Module, allow_excess_precision: bool, recipe: Any = None) -> Executable:
+def compile_module(module: HloModule, allow_excess_precision: bool, recipe: Any = None) -> Executable:
     variants = _Variants(module, allow_excess_precision)
     compiled = variants.compiled(tuple(dense_strides(p.shape) for p in module.graph.parameters))
     return Executable(compiled, variants.dispatcher.call, recipe=recipe, tuples=(module.parameters, module.result))
@@ -84,7 +84,7 @@ def _arranged(structure: Structure, results: Sequence[np.ndarray], *arguments: A
 class _Variants:
     """A module compiled for each layout of its arguments that it meets, so that none is copied."""
 
-    def __init__(self, module: Module, allow_excess_precision: bool) -> None:
+    def __init__(self, module: HloModule, allow_excess_precision: bool) -> None:
         self.module, self.allow_excess_precision = module, allow_excess_precision
         self.kept: Cache[Hashable, Compiled] = Cache(_VARIANTS_KEPT)
         self.dispatcher = Dispatcher(self._on_miss)
@@ -108,7 +108,7 @@ class _Variants:
         return _arranged(result, routine.call(*arrays))
 
 
-def checked_arrays(module: Module, arguments: Sequence[Any]) -> list[np.ndarray]:
+def checked_arrays(module: HloModule, arguments: Sequence[Any]) -> list[np.ndarray]:
     """The arrays within `arguments`, each of the type that its parameter has."""
     name, parameters = module.graph.name, module.parameters
     if len(arguments) != len(parameters):

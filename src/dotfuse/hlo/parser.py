@@ -9,7 +9,7 @@ from dotfuse.hlo.syntax import Reader
 from dotfuse.ir.graph import Graph
 
 
-class Module(NamedTuple):
+class HloModule(NamedTuple):
     """A graph, with the tuples that its parameters and outputs were flattened from."""
 
     graph: Graph
@@ -17,7 +17,7 @@ class Module(NamedTuple):
     result: Structure
 
 
-def parse_module(text: str, name: str = "<hlo>", *, custom_call: CustomCallHook | None = None) -> Module:
+def parse_module(text: str, name: str = "<hlo>", *, custom_call: CustomCallHook | None = None) -> HloModule:
     """`name` is the file that errors and nodes refer to.
 
     `custom_call` is offered each custom call that has no native form, before dotfuse turns to SciPy or refuses it.
@@ -25,7 +25,7 @@ def parse_module(text: str, name: str = "<hlo>", *, custom_call: CustomCallHook 
     module_name, entry = Reader(text, name).read_module()
     graph = Lowering(custom_call).graph_of(entry)
     parameters = tuple(parameter.structure for parameter in entry.parameters)
-    return Module(Graph(graph.parameters, graph.outputs, module_name), parameters, entry.root.structure)
+    return HloModule(Graph(graph.parameters, graph.outputs, module_name), parameters, entry.root.structure)
 
 
 def parse(text: str, name: str = "<hlo>", *, custom_call: CustomCallHook | None = None) -> Graph:

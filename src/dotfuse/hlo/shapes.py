@@ -15,7 +15,7 @@ from dotfuse.ir.types import BY_NAME, ArrayType
 Structure: TypeAlias = ArrayType | tuple["Structure", ...] | None
 
 
-class Layout(NamedTuple):
+class HloLayout(NamedTuple):
     major_to_minor: tuple[int, ...]
     tiled: bool = False
 
@@ -60,9 +60,9 @@ STARTS_SHAPE = re.compile(r"\(|[a-z]\w*+\s*+\[", re.ASCII)
 class ShapeReader:
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
-        self._known: dict[str, tuple[ArrayType | None, Layout | None]] = {}
+        self._known: dict[str, tuple[ArrayType | None, HloLayout | None]] = {}
 
-    def read(self, depth: int = 0) -> tuple[Structure, Layout | None]:
+    def read(self, depth: int = 0) -> tuple[Structure, HloLayout | None]:
         """The shape at the cursor, with its layout if it is an array."""
         scanner = self.scanner
         if found := scanner.match(_ARRAY):
@@ -75,7 +75,7 @@ class ShapeReader:
             raise scanner.expected("a shape such as f32[2,3]")
         return tuple([self.read(depth + 1)[0] for _ in scanner.items_until(")")]), None
 
-    def _array(self, found: re.Match[str]) -> tuple[ArrayType | None, Layout | None]:
+    def _array(self, found: re.Match[str]) -> tuple[ArrayType | None, HloLayout | None]:
         scanner, (name, sizes, order, suffix) = self.scanner, found.groups()
         if name == "token":
             return None, None
@@ -91,7 +91,7 @@ class ShapeReader:
         major_to_minor = self._numbers(found, 3)[::-1] if order and order.strip() else dims
         if sorted(major_to_minor) != dims:
             raise scanner.expected(f"a layout that orders the {len(dims)} dims of {array}", found.start(3))
-        return array, Layout(tuple(major_to_minor), "T(" in (suffix or ""))
+        return array, HloLayout(tuple(major_to_minor), "T(" in (suffix or ""))
 
     def _numbers(self, found: re.Match[str], group: int) -> list[int]:
         valid = _NUMBERS.match(found.string, *found.span(group))

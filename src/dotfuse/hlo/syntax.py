@@ -9,14 +9,14 @@ from dotfuse.hlo.attributes import Attributes
 from dotfuse.hlo.limits import ELEMENTS_PER_INSTRUCTION, MAX_INSTRUCTIONS, MAX_NESTING
 from dotfuse.hlo.literals import read_literal
 from dotfuse.hlo.scanner import NAME, STRING, Scanner, pattern
-from dotfuse.hlo.shapes import STARTS_SHAPE, Layout, ShapeReader, Structure, extent, spelled
+from dotfuse.hlo.shapes import STARTS_SHAPE, HloLayout, ShapeReader, Structure, extent, spelled
 
 
 @dataclass(eq=False, slots=True)
 class Instruction:
     name: str
     structure: Structure
-    layout: Layout | None
+    layout: HloLayout | None
     shape_text: str  # as it is written, with the layouts within tuples
     opcode: str
     source: Source

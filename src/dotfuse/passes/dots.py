@@ -9,7 +9,7 @@ RULES = Rules()
 
 
 @RULES.on("dot")
-def fold_transpose(node: Node) -> Replacement:
+def absorb_transpose(node: Node) -> Replacement:
     """Only where the free dims keep their order, so that no transpose comes between the dot and its users."""
     for side, operand in enumerate(node.operands):
         if operand.op != "transpose":

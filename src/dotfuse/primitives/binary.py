@@ -4,7 +4,7 @@ import math
 from typing import Any, Protocol
 
 from dotfuse.errors import ArgumentError
-from dotfuse.primitives.calls import Site, site
+from dotfuse.primitives.calls import CallSite, site
 from dotfuse.primitives.graphs.chain import NO_POST_OPS, split
 from dotfuse.primitives.graphs.formulas import DIRECTIONS
 from dotfuse.primitives.graphs.pointwise import UFUNCS, Binary
@@ -36,7 +36,7 @@ def binary(
 
 
 def _primitive(algorithm: str, meaning: str) -> BinaryOp:
-    call = Site(Binary(algorithm)).call
+    call = CallSite(Binary(algorithm)).call
 
     def primitive(a: Any, b: Any, *, out: Any = None, post_ops: Any = NO_POST_OPS) -> Any:
         try:

@@ -14,7 +14,7 @@ from dotfuse.ir.types import Shape
 from dotfuse.primitives.binding import Binding
 from dotfuse.primitives.formats.descriptor import order_by_stride
 from dotfuse.primitives.graphs.labels import Tensor
-from dotfuse.primitives.graphs.recipe import Call, Descs, Recipe, ScalarRangeError
+from dotfuse.primitives.graphs.recipe import Descs, Recipe, ScalarRangeError, StoredRecipe
 from dotfuse.primitives.operands import Described, check_writeable, is_traced, separated, unwrapped
 from dotfuse.primitives.tracing import traced_call
 from dotfuse.program.options import Options
@@ -29,11 +29,11 @@ _SHAPES_KEPT = 1024  # for each recipe
 _dispatchers: WeakSet[Dispatcher] = WeakSet()
 
 
-class Site:
+class CallSite:
     """`call(out, *operands)` runs one recipe."""
 
     def __init__(self, recipe: Recipe, descs: Descs = ()) -> None:
-        self._how = Call(recipe, descs)
+        self._how = StoredRecipe(recipe, descs)
         self._dispatcher = Dispatcher(self._miss, _SHAPES_KEPT)
         self.call = self._dispatcher.call
         _dispatchers.add(self._dispatcher)
@@ -93,7 +93,7 @@ class Site:
         return recipe.describe(*tensors).label(recipe.kind, f"jit:{routine.target.name}")
 
 
-site = lru_cache(maxsize=_RECIPES_KEPT)(Site)
+site = lru_cache(maxsize=_RECIPES_KEPT)(CallSite)
 
 
 def clear_caches() -> None:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from dotfuse.errors import DTypeError
-from dotfuse.primitives.calls import Site, site
+from dotfuse.primitives.calls import CallSite, site
 from dotfuse.primitives.formats.dtypes import NIBBLES, as_dtype
 from dotfuse.primitives.graphs.chain import NO_POST_OPS, split
-from dotfuse.primitives.graphs.product import Product
+from dotfuse.primitives.graphs.product import Matmul
 
 # By transpose_a, then by transpose_b. These calls skip the look-up of a recipe.
-_PLAIN = [[Site(Product(left, right)).call for right in (False, True)] for left in (False, True)]
+_PLAIN = [[CallSite(Matmul(left, right)).call for right in (False, True)] for left in (False, True)]
 
 
 def matmul(
@@ -44,5 +44,5 @@ def matmul(
     if out_dtype is not None and (out_dtype := as_dtype(out_dtype)) in NIBBLES:
         raise DTypeError(f"a result of {out_dtype} is packed, so it needs a Memory as out")
     steps, operands = split(post_ops)
-    call = site(Product(bool(transpose_a), bool(transpose_b), out_dtype, steps)).call
+    call = site(Matmul(bool(transpose_a), bool(transpose_b), out_dtype, steps)).call
     return call(out, a, b, bias, a_scale, a_zero_point, b_scale, b_zero_point, out_scale, out_zero_point, *operands)

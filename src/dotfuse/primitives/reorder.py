@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from dotfuse.errors import ArgumentError
-from dotfuse.primitives.calls import Site
+from dotfuse.primitives.calls import CallSite
 from dotfuse.primitives.formats.descriptor import MemoryDesc
 from dotfuse.primitives.graphs.pointwise import Reorder
 from dotfuse.primitives.memory import Memory, known_desc
 from dotfuse.primitives.operands import readable
 
-_call = Site(Reorder()).call
+_call = CallSite(Reorder()).call
 
 
 def reorder(

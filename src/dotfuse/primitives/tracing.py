@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dotfuse.ir.graph import Node
-from dotfuse.primitives.graphs.recipe import Call
+from dotfuse.primitives.graphs.recipe import StoredRecipe
 
 
 class _Tracer(NamedTuple):
     """It is equal from call to call, so that tracing again finds the same compiled code."""
 
-    how: Call
+    how: StoredRecipe
     present: tuple[bool, ...]
     weak: tuple[tuple[int, type, Any], ...]  # positions and values. The type is there because 0 equals 0.0.
 
@@ -23,7 +23,7 @@ class _Tracer(NamedTuple):
         return [self.how.build(stored, weak, traced=True)[0]]
 
 
-def traced_call(how: Call, traced: Any, arguments: Sequence[Any]) -> Any:
+def traced_call(how: StoredRecipe, traced: Any, arguments: Sequence[Any]) -> Any:
     values = {position: _weak_value(thing) for position, thing in enumerate(arguments)}
     weak = tuple((position, type(value), value) for position, value in values.items() if value is not None)
     tracer = _Tracer(how, tuple(thing is not None for thing in arguments), weak)

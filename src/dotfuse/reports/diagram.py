@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from dotfuse.errors import Source
 from dotfuse.ir.graph import Graph
 from dotfuse.reports.markup import hue_of, tag
-from dotfuse.reports.outline import Kernel, counted
+from dotfuse.reports.outline import ShownKernel, counted
 
 _MOST_BOXES = 600
 _WIDTH, _HEIGHT, _ACROSS, _DOWN, _MARGIN = 150, 36, 164, 56, 30
@@ -24,9 +24,9 @@ class Box(NamedTuple):
     kernel: int | None
 
 
-def before_fusion(graph: Graph, kernels: Sequence[Kernel]) -> Element:
+def before_fusion(graph: Graph, kernels: Sequence[ShownKernel]) -> Element:
     """An op takes a kernel's colour where its line and opcode point to just one."""
-    owners: dict[Source | None, list[Kernel]] = defaultdict(list)
+    owners: dict[Source | None, list[ShownKernel]] = defaultdict(list)
     for kernel in kernels:
         for source in set(kernel.info.sources):
             owners[source].append(kernel)
@@ -39,7 +39,7 @@ def before_fusion(graph: Graph, kernels: Sequence[Kernel]) -> Element:
     return _drawn(boxes, len(graph.nodes), "op")
 
 
-def after_fusion(kernels: Sequence[Kernel]) -> Element:
+def after_fusion(kernels: Sequence[ShownKernel]) -> Element:
     writers: dict[int, int] = {}
     boxes: list[Box] = []
     for number, info, *_ in kernels[:_MOST_BOXES]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from dotfuse.compiler import Compiled
 from dotfuse.ir.types import NAMES
-from dotfuse.reports.outline import Kernel, counted, duration, scaled
+from dotfuse.reports.outline import ShownKernel, counted, duration, scaled
 
 if TYPE_CHECKING:
     from dotfuse.reports.profile import Profile
@@ -41,7 +41,7 @@ def _runs(words: Sequence[str]) -> str:
     return ", ".join(word if length == 1 else f"{word} x{length}" for word, length in lengths)
 
 
-def kernel_facts(kernel: Kernel, profile: "Profile | None") -> Facts:
+def kernel_facts(kernel: ShownKernel, profile: "Profile | None") -> Facts:
     info = kernel.info
     sources = list(dict.fromkeys(info.sources))
     more = [f"and {counted(len(sources) - _MOST_SOURCES, 'more line')}"] if len(sources) > _MOST_SOURCES else []
@@ -59,7 +59,7 @@ def kernel_facts(kernel: Kernel, profile: "Profile | None") -> Facts:
     return [(label, lines) for label, lines in facts if any(lines)]
 
 
-def _speed(kernel: Kernel, profile: "Profile") -> str:
+def _speed(kernel: ShownKernel, profile: "Profile") -> str:
     timing = profile.timings[kernel.number - 1]
     spent = f"{duration(timing.seconds)} ({timing.seconds / (profile.seconds or 1):.0%} of all)"
     if not timing.share:

@@ -10,7 +10,7 @@ from dotfuse.compiler import Compiled
 from dotfuse.program.steps import Branch, Callback, Chain, KernelInfo, Launch, Loop, Step
 
 
-class Kernel(NamedTuple):
+class ShownKernel(NamedTuple):
     number: int  # from 1, in run order
     info: KernelInfo
     threading: str
@@ -25,7 +25,7 @@ class Kernel(NamedTuple):
 
 class Group(NamedTuple):
     title: str
-    parts: "list[Kernel | Group]"
+    parts: "list[ShownKernel | Group]"
 
 
 def counted(number: int, noun: str) -> str:
@@ -42,25 +42,25 @@ def duration(seconds: float) -> str:
     return scaled(seconds * 1e9, "s", ("n", "u", "m", ""))
 
 
-def outline(compiled: Compiled) -> list[Kernel | Group]:
+def outline(compiled: Compiled) -> list[ShownKernel | Group]:
     numbers = count(1)
 
     def spread(tasks: int, noun: str) -> str:
         return f"{counted(tasks, noun)} on {counted(max(min(tasks, compiled.machine.threads), 1), 'thread')}"
 
-    def launched(launch: Launch, repeats: bool, threading: str) -> Kernel:
+    def launched(launch: Launch, repeats: bool, threading: str) -> ShownKernel:
         scratch = f", {scaled(launch.scratch_bytes, 'B')} of scratch a thread" if launch.scratch_bytes else ""
-        return Kernel(next(numbers), launch.info, threading + scratch, repeats)
+        return ShownKernel(next(numbers), launch.info, threading + scratch, repeats)
 
     def group(title: str, steps: Sequence[Step]) -> Group:
         return Group(title, [part(step, True) for step in steps])
 
-    def part(step: Step, repeats: bool) -> Kernel | Group:
+    def part(step: Step, repeats: bool) -> ShownKernel | Group:
         match step:
             case Launch():
                 return launched(step, repeats, spread(step.tasks, "task"))
             case Callback():
-                return Kernel(next(numbers), step.info, "in Python, on the calling thread", repeats)
+                return ShownKernel(next(numbers), step.info, "in Python, on the calling thread", repeats)
             case Chain():
                 blocks, held = spread(math.prod(step.grid), "block"), scaled(step.block_bytes, "B")
                 kernels = [launched(each, repeats, f"{counted(each.tasks, 'task')} a block") for each in step.launches]
@@ -73,12 +73,12 @@ def outline(compiled: Compiled) -> list[Kernel | Group]:
     return [part(step, False) for step in compiled.routine.program.steps]
 
 
-def within(parts: Sequence[Kernel | Group]) -> Iterator[Kernel]:
+def within(parts: Sequence[ShownKernel | Group]) -> Iterator[ShownKernel]:
     for part in parts:
-        yield from [part] if isinstance(part, Kernel) else within(part.parts)
+        yield from [part] if isinstance(part, ShownKernel) else within(part.parts)
 
 
-def kernels_of(compiled: Compiled) -> list[Kernel]:
+def kernels_of(compiled: Compiled) -> list[ShownKernel]:
     return list(within(outline(compiled)))
 
 

@@ -7,7 +7,7 @@ from dotfuse.compiler import Compiled
 from dotfuse.reports.diagram import after_fusion, before_fusion
 from dotfuse.reports.facts import Facts, kernel_facts, program_facts
 from dotfuse.reports.markup import hue_of, tag, written
-from dotfuse.reports.outline import Group, Kernel, headline, kernels_of, outline
+from dotfuse.reports.outline import Group, ShownKernel, headline, kernels_of, outline
 from dotfuse.reports.profile import Profile
 from dotfuse.reports.roofline import roofline
 
@@ -49,7 +49,7 @@ def _listed(facts: Facts) -> Element:
     return tag("dl", *(cell for row in rows for cell in row))
 
 
-def _section(part: Kernel | Group, profile: Profile | None) -> Element:
+def _section(part: ShownKernel | Group, profile: Profile | None) -> Element:
     title = tag("h3", text=part.title)
     if isinstance(part, Group):
         return tag("section", title, *(_section(inner, profile) for inner in part.parts))

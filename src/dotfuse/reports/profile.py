@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dotfuse.compiler import Compiled
 from dotfuse.errors import DTypeError
 from dotfuse.ir.types import F32, ArrayType, real_part
-from dotfuse.reports.outline import Kernel, kernels_of
+from dotfuse.reports.outline import ShownKernel, kernels_of
 from dotfuse.reports.samples import random_arrays
 from dotfuse.runtime.arrays import as_array, copy_with_strides
 from dotfuse.runtime.limits import Limits, measure_limits
@@ -54,13 +54,13 @@ def measure(compiled: Compiled, arrays: Sequence[Any]) -> Profile:
     return Profile(tuple(timings), limits)
 
 
-def arithmetic_limit(kernel: Kernel, limits: Limits) -> float:
+def arithmetic_limit(kernel: ShownKernel, limits: Limits) -> float:
     info = kernel.info
     dtype = info.factors or (real_part(info.results[0].dtype) if info.results else F32)
     return limits.flops.get(dtype if info.factors or dtype.itemsize == 8 else F32, limits.flops[F32])
 
 
-def _timing(kernel: Kernel, seconds: float, limits: Limits, machine: Machine) -> Timing:
+def _timing(kernel: ShownKernel, seconds: float, limits: Limits, machine: Machine) -> Timing:
     if kernel.repeats or seconds <= 0:
         return Timing(seconds)
     flops, traffic = kernel.info.flops / seconds, kernel.info.bytes / seconds

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from dotfuse.ir.types import F32
 from dotfuse.reports.markup import hue_of, tag
-from dotfuse.reports.outline import Kernel
+from dotfuse.reports.outline import ShownKernel
 from dotfuse.reports.profile import Profile, arithmetic_limit
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 700, 16, 330
@@ -29,7 +29,7 @@ class _Axis(NamedTuple):
         return self.start + (math.log10(value) - self.powers[0]) / (len(self.powers) - 1) * (self.end - self.start)
 
 
-def roofline(kernels: Sequence[Kernel], profile: Profile) -> Element:
+def roofline(kernels: Sequence[ShownKernel], profile: Profile) -> Element:
     timed = [(k, t) for k, t in zip(kernels, profile.timings, strict=True) if t.flops_per_second and t.bytes_per_second]
     points = [(k, t.flops_per_second / t.bytes_per_second, t.flops_per_second / 1e9) for k, t in timed]
     limits = profile.limits

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 from dotfuse.compiler import Compiled
 from dotfuse.reports.account import Account
 from dotfuse.reports.facts import Facts, kernel_facts, program_facts
-from dotfuse.reports.outline import Group, Kernel, counted, duration, headline, outline, within
+from dotfuse.reports.outline import Group, ShownKernel, counted, duration, headline, outline, within
 
 if TYPE_CHECKING:
     from dotfuse.reports.profile import Profile
 
-_FOLDED = 5  # kernels from the same lines; one line often makes a few
+_COLLAPSED = 5  # kernels from the same lines; one line often makes a few
 
 
 def explanation(compiled: Compiled, profile: "Profile | None") -> str:
     lines = [headline(compiled), *_table(program_facts(compiled, profile))]
-    for alike in _folded(outline(compiled)):
+    for alike in _collapsed(outline(compiled)):
         lines += ["", *_tree(alike, profile)]
     return "\n".join(map(printable, lines))
 
@@ -52,30 +52,32 @@ def _table(facts: Facts) -> Iterator[str]:
             yield f"  {'' if number else label:8} {line}"
 
 
-def _likeness(part: Kernel | Group) -> Hashable:
+def _likeness(part: ShownKernel | Group) -> Hashable:
     if isinstance(part, Group):
         return part.title.partition(":")[0], tuple(map(_likeness, part.parts))
     return (part.info.kind, frozenset(part.info.sources)) if part.info.sources else part.number
 
 
-def _folded(parts: Sequence[Kernel | Group]) -> list[list[Kernel | Group]]:
+def _collapsed(parts: Sequence[ShownKernel | Group]) -> list[list[ShownKernel | Group]]:
     """The turns of an unrolled loop come from the same lines, and are shown once."""
-    kinds: dict[Hashable, list[Kernel | Group]] = {}
+    kinds: dict[Hashable, list[ShownKernel | Group]] = {}
     for part in parts:
         kinds.setdefault(_likeness(part), []).append(part)
     found = [(part, kinds[_likeness(part)]) for part in parts]
     return [
-        alike if len(alike) >= _FOLDED else [part] for part, alike in found if len(alike) < _FOLDED or part is alike[0]
+        alike if len(alike) >= _COLLAPSED else [part]
+        for part, alike in found
+        if len(alike) < _COLLAPSED or part is alike[0]
     ]
 
 
-def _tree(alike: Sequence[Kernel | Group], profile: "Profile | None") -> Iterator[str]:
+def _tree(alike: Sequence[ShownKernel | Group], profile: "Profile | None") -> Iterator[str]:
     part = alike[0]
     yield part.title
-    if isinstance(part, Kernel):
+    if isinstance(part, ShownKernel):
         yield from _table(kernel_facts(part, profile))
     else:
-        yield from (f"| {line}" for inner in _folded(part.parts) for line in _tree(inner, profile))
+        yield from (f"| {line}" for inner in _collapsed(part.parts) for line in _tree(inner, profile))
     if len(alike) > 1:
         numbers = [kernel.number for kernel in within(alike)]
         seconds = f", {duration(sum(profile.timings[n - 1].seconds for n in numbers))} in all" if profile else ""

@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.runtime.abi.records import ABSENT
 from dotfuse.runtime.caches import Cache, array_holdings
 from dotfuse.runtime.core import core
-from dotfuse.runtime.guards import ABSENT, Argument, Attribute, Entry, EntryWriter, Item, Result, Returns, Unguardable
+from dotfuse.runtime.guards import Argument, Attribute, CallEntry, EntryWriter, Item, Result, Returns, Unguardable
 from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.runtime.routine import Routine
 
@@ -37,7 +38,7 @@ class Dispatcher:
     """
 
     def __init__(self, on_miss: Callable[..., Any], capacity: int = 512) -> None:
-        self._buckets: list[tuple[Entry, ...]] = [()] * _BUCKETS
+        self._buckets: list[tuple[CallEntry, ...]] = [()] * _BUCKETS
         self._bucket_of: Cache[bytes, int] = Cache(capacity, self._unlist)  # for each entry's words
         self.call: Callable[..., Any] = core().dispatcher(self._buckets, on_miss)
 
@@ -106,6 +107,6 @@ class Dispatcher:
     def _unlist(self, key: bytes, bucket: int) -> None:
         self._buckets[bucket] = self._listed(bucket)
 
-    def _listed(self, bucket: int) -> tuple[Entry, ...]:
+    def _listed(self, bucket: int) -> tuple[CallEntry, ...]:
         """A race can put back an entry that was just removed. This drops it, so that the bound holds."""
         return tuple([entry for entry in self._buckets[bucket] if entry.words in self._bucket_of])

@@ -17,8 +17,8 @@ from dotfuse.runtime.abi.records import (
     WORD,
     Guard,
     NumberStorage,
-    Pair,
-    Pick,
+    PairRecord,
+    PickRecord,
     Span,
     WatchRecord,
 )
@@ -58,7 +58,7 @@ class Attribute(NamedTuple):
     expected: Any
 
 
-class Entry(NamedTuple):
+class CallEntry(NamedTuple):
     words: bytes  # the native code reads this first item
     kept: list[Any]  # all that the words point to
 
@@ -86,7 +86,7 @@ class EntryWriter:
         self.kept: list[Any] = [encoded]
         self.watches: list[WatchRecord] = []
         self.guards: list[Sequence[int]] = []
-        self.pairs: list[Pair] = []
+        self.pairs: list[PairRecord] = []
         self.spans: dict[int, Span] = {}  # by the routine's argument
 
     def guard_signature(self) -> None:
@@ -125,7 +125,7 @@ class EntryWriter:
             if position not in slot_of:
                 slot_of[position] = self._unused(position, example, on_death)
         for equal, pairs in ((True, same), (False, distinct)):
-            self.pairs += [Pair(slot_of[first], slot_of[second], equal) for first, second in pairs]
+            self.pairs += [PairRecord(slot_of[first], slot_of[second], equal) for first, second in pairs]
         if self.program.written:
             self._excuse_views_of_written(feeds, same)
 
@@ -142,7 +142,7 @@ class EntryWriter:
             )
         self.watches.append(WatchRecord(kind, place, id(key), 0 if expected is null else id(expected)))
 
-    def entry(self, threads: int = 0, returns: Returns = None, finish: Callable[..., Any] | None = None) -> Entry:
+    def entry(self, threads: int = 0, returns: Returns = None, finish: Callable[..., Any] | None = None) -> CallEntry:
         if returns is None:
             returns = tuple([Result(number) for number in range(len(self.program.results))])
         picks = [self._pick(one) for one in ([returns] if isinstance(returns, Result | Argument) else returns)]
@@ -163,7 +163,7 @@ class EntryWriter:
             finish=0 if finish is None else self._keep(finish),
         )
         parts = [head, *self.watches, *self.guards, *self.pairs, *written, *read, *picks]
-        return Entry(records.packed([word for part in parts for word in part]), self.kept)
+        return CallEntry(records.packed([word for part in parts for word in part]), self.kept)
 
     def _keep(self, thing: Any) -> int:
         self.kept.append(thing)
@@ -173,11 +173,11 @@ class EntryWriter:
         self.slots += count
         return self.slots - count
 
-    def _pick(self, choice: Result | Argument) -> Pick:
+    def _pick(self, choice: Result | Argument) -> PickRecord:
         if isinstance(choice, Argument):
-            return Pick(records.PICK_ARGUMENT, range(self.arguments)[choice.position])
+            return PickRecord(records.PICK_ARGUMENT, range(self.arguments)[choice.position])
         slot = self.encoded.first_object_slot + range(len(self.program.results))[choice.number]
-        return Pick(records.PICK_SCALAR if choice.scalar else records.PICK_RESULT, slot)
+        return PickRecord(records.PICK_SCALAR if choice.scalar else records.PICK_RESULT, slot)
 
     def _array(self, source: int, slot: int, dtype: DType, shape: Shape, strides: Sequence[int]) -> None:
         flags = records.ALIGNED | records.WRITEABLE * (slot - FIRST_ARGUMENT_SLOT in self.program.written)

@@ -36,17 +36,17 @@ class Quantisation(NamedTuple):
     groups: Shape
 
 
-class Operand(NamedTuple):
+class OperandOption(NamedTuple):
     dtype: str
     mask: int
     tag: str = "any"
     strides: Shape | None = None
 
 
-class PostOp(NamedTuple):
+class PostOpOption(NamedTuple):
     kind: str
     numbers: tuple[float, ...] = ()
-    operands: tuple[Operand, ...] = ()
+    operands: tuple[OperandOption, ...] = ()
     dtype: str = ""  # how a sum reads the destination
     lacking: str = ""  # what it needs that dotfuse does not have
 
@@ -90,14 +90,14 @@ def zero_points(text: str) -> dict[str, Quantisation]:
     return _quantisation(values.integer, "s32", text)
 
 
-def post_ops(text: str) -> tuple[PostOp, ...]:
+def post_ops(text: str) -> tuple[PostOpOption, ...]:
     entries = [entry for entry in text.split("+") if entry]
     if len(entries) > MAX_POST_OPS:
         raise ParseError(f"{len(entries)} post-ops are past the limit of {MAX_POST_OPS}")
     return tuple(map(_post_op, entries))
 
 
-def _post_op(text: str) -> PostOp:
+def _post_op(text: str) -> PostOpOption:
     name, _, rest = text.partition(":")
     kind = name.lower().removeprefix("eltwise_").removeprefix("binary_").removesuffix("_dst")
     kind = "soft_relu" if kind == "srelu" else kind
@@ -107,26 +107,26 @@ def _post_op(text: str) -> PostOp:
         return _post_op(f"mul:{rest}")._replace(lacking="in-place post-ops")
     if kind in ELTWISE:
         numbers = [values.number(field or "0") for field in fields(rest, 3)]
-        return PostOp(kind, tuple(numbers[: ELTWISE[kind]]))
+        return PostOpOption(kind, tuple(numbers[: ELTWISE[kind]]))
     if kind in BINARY:
-        return PostOp(kind, operands=(_operand(*fields(rest, 4)),))
+        return PostOpOption(kind, operands=(_operand(*fields(rest, 4)),))
     if kind == "sum":
         scale, zero_point, dtype = fields(rest, 3)
         numbers = [values.number(scale or "1"), values.integer(zero_point or "0")]
-        return PostOp(kind, tuple(numbers), dtype=values.data_type(dtype) if dtype not in ("", "undef") else "")
+        return PostOpOption(kind, tuple(numbers), dtype=values.data_type(dtype) if dtype not in ("", "undef") else "")
     if kind == "prelu":
-        return PostOp(kind, operands=(_operand("f32", *fields(rest, 1)),))
+        return PostOpOption(kind, operands=(_operand("f32", *fields(rest, 1)),))
     if kind == "select":
         other, condition = fields(rest, 2)
         condition_mask, condition_tag = fields(condition, 2, ".")
         operands = _operand("s8", condition_mask or "per_tensor", condition_tag), _operand(*fields(other, 3, "."))
-        return PostOp(kind, operands=operands)
+        return PostOpOption(kind, operands=operands)
     raise ParseError(f"{name!r} is not a post-op")
 
 
-def _operand(dtype: str, policy: str, tag: str = "", strides: str = "") -> Operand:
+def _operand(dtype: str, policy: str, tag: str = "", strides: str = "") -> OperandOption:
     layout = values.tag(tag or "any"), values.dims(strides) if strides else None
-    return Operand(values.data_type(dtype), mask(policy or "0"), *layout)
+    return OperandOption(values.data_type(dtype), mask(policy or "0"), *layout)
 
 
 def fpmath(text: str) -> str:

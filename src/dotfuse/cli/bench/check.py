@@ -4,14 +4,14 @@ import numpy as np
 
 from dotfuse.cli.bench.reference import Bounds
 from dotfuse.cli.bench.report import Outcome
-from dotfuse.cli.bench.tensors import INTEGER_RANGES, POISON, Tensor, rounded
+from dotfuse.cli.bench.tensors import INTEGER_RANGES, POISON, Sample, rounded
 
 _SHOWN = 10
 # With fewer elements than this, a run of zeros is no sign of useless data.
 _ENOUGH_TO_TRUST = 16
 
 
-def compare(dst: Tensor, bounds: Bounds, outside_before: np.ndarray, *, zeros_expected: bool) -> Outcome:
+def compare(dst: Sample, bounds: Bounds, outside_before: np.ndarray, *, zeros_expected: bool) -> Outcome:
     got = dst.read()
     exact = np.broadcast_to(bounds.high, got.shape)
     high = rounded(exact, dst.dtype)

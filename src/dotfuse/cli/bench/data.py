@@ -9,7 +9,7 @@ from dotfuse.cli.bench import attributes, reference
 from dotfuse.cli.bench.arguments import Case
 from dotfuse.cli.bench.attributes import Quantisation
 from dotfuse.cli.bench.reference import Bounds, Quantised
-from dotfuse.cli.bench.tensors import Tensor, random_values, rounded
+from dotfuse.cli.bench.tensors import Sample, random_values, rounded
 from dotfuse.errors import ArgumentError, ShapeError
 from dotfuse.ir.types import Shape
 from dotfuse.primitives import post
@@ -27,14 +27,14 @@ _KEYWORDS = {"attr-scales": "scale", "attr-zero-points": "zero_point"}
 class Data:
     """`arguments` names the tensors that may have scales and zero points."""
 
-    def __init__(self, case: Case, dst: Tensor, arguments: Sequence[str]) -> None:
+    def __init__(self, case: Case, dst: Sample, arguments: Sequence[str]) -> None:
         for option in _KEYWORDS:
             for argument in case.option(option).keys() - arguments:
                 raise ArgumentError(f"--{option} names {argument}, which --{case.driver} does not take")
         self._case, self._dst = case, dst
         self._rng = np.random.default_rng(0)
         self._keywords: dict[str, dict[str, Memory]] = {}
-        self._steps: Sequence[attributes.PostOp] = case.option("attr-post-ops")
+        self._steps: Sequence[attributes.PostOpOption] = case.option("attr-post-ops")
         self._accumulates = any(step.kind == "sum" for step in self._steps)
         if self._accumulates:
             self.old = self.filled(dst, "dst", 8)
@@ -44,7 +44,7 @@ class Data:
         self.post_ops = list(map(self._post_op, self._steps, self._operands))
         self._old_bytes = dst.bytes.copy() if self._accumulates else dst.bytes
 
-    def filled(self, tensor: Tensor, argument: str, largest: int, *, nonzero: bool = False) -> Quantised:
+    def filled(self, tensor: Sample, argument: str, largest: int, *, nonzero: bool = False) -> Quantised:
         return self._quantised(self._fill(tensor, largest, nonzero), argument)
 
     def keywords(self, argument: str, prefix: str) -> dict[str, Any]:
@@ -53,10 +53,10 @@ class Data:
 
     def masked(self, dtype: str, mask: int, largest: int = 8) -> tuple[Memory, np.ndarray]:
         """A tensor with the destination's size in the dims of `mask`."""
-        tensor = Tensor(_masked(self._dst.shape, mask), dtype)
+        tensor = Sample(_masked(self._dst.shape, mask), dtype)
         return tensor.operand(), self._fill(tensor, largest)
 
-    def share(self, source: Tensor) -> None:
+    def share(self, source: Sample) -> None:
         """Move `source` to the start of the destination's buffer, which is all of it unless the source broadcasts."""
         shared = self._dst.bytes[: source.bytes.size]
         if shared.size < source.bytes.size:
@@ -73,20 +73,20 @@ class Data:
 
     def _old_as(self, dtype: str) -> np.ndarray:
         dst = self._dst
-        old = Tensor(dst.shape, dtype or dst.dtype, "any" if dst.strides else str(dst.tag), dst.strides)
+        old = Sample(dst.shape, dtype or dst.dtype, "any" if dst.strides else str(dst.tag), dst.strides)
         old.bytes = self._old_bytes
         return old.read()
 
-    def _fill(self, tensor: Tensor, largest: int, nonzero: bool = False) -> np.ndarray:
+    def _fill(self, tensor: Sample, largest: int, nonzero: bool = False) -> np.ndarray:
         values = random_values(self._rng, tensor.shape, tensor.dtype, largest)
         # A zero among a few values would blank a whole row of a product.
         return tensor.write(np.where(values == 0, 3, values) if nonzero or values.size < _FEW else values)
 
-    def _operand(self, step: attributes.PostOp, operand: attributes.Operand) -> tuple[Memory, np.ndarray]:
-        tensor = Tensor(_masked(self._dst.shape, operand.mask), operand.dtype, operand.tag, operand.strides)
+    def _operand(self, step: attributes.PostOpOption, operand: attributes.OperandOption) -> tuple[Memory, np.ndarray]:
+        tensor = Sample(_masked(self._dst.shape, operand.mask), operand.dtype, operand.tag, operand.strides)
         return tensor.operand(), self._fill(tensor, 2 if step.kind == "select" else 4, nonzero=step.kind == "div")
 
-    def _post_op(self, step: attributes.PostOp, operands: Sequence[tuple[Memory, np.ndarray]]) -> Any:
+    def _post_op(self, step: attributes.PostOpOption, operands: Sequence[tuple[Memory, np.ndarray]]) -> Any:
         make = getattr(post, _POST_OP_NAMES.get(step.kind, step.kind))
         return make(*step.numbers, *(memory for memory, _ in operands), *([as_dtype(step.dtype)] if step.dtype else []))
 
@@ -94,7 +94,7 @@ class Data:
         found, self._keywords[argument] = {}, {}
         for option, keyword in _KEYWORDS.items():
             if entry := self._case.option(option).get(argument):
-                tensor = Tensor(self._group_counts(entry, values.shape), entry.dtype)
+                tensor = Sample(self._group_counts(entry, values.shape), entry.dtype)
                 if entry.value is not None:
                     numbers = np.full(tensor.shape, float(entry.value))
                 elif keyword == "scale":

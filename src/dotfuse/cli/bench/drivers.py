@@ -11,7 +11,7 @@ from dotfuse.cli.bench import reference
 from dotfuse.cli.bench.arguments import Case
 from dotfuse.cli.bench.data import Data
 from dotfuse.cli.bench.reference import Bounds
-from dotfuse.cli.bench.tensors import INTEGER_RANGES, Tensor
+from dotfuse.cli.bench.tensors import INTEGER_RANGES, Sample
 from dotfuse.errors import ArgumentError, ShapeError
 from dotfuse.ir.types import Shape
 from dotfuse.primitives.binary import binary
@@ -22,7 +22,7 @@ from dotfuse.primitives.reorder import reorder
 class Trial(NamedTuple):
     run: Callable[[], Any]
     expected: Callable[[], Bounds]
-    dst: Tensor
+    dst: Sample
     operations: int
     input_bytes: int
 
@@ -48,7 +48,7 @@ def result_shape(case: Case) -> Shape:
 def _matmul(case: Case) -> Trial:
     shapes = (*case.problem.shapes[:2], result_shape(case))
     tags = map(case.option, ("stag", "wtag", "dtag"))
-    src, weights, dst = map(Tensor, shapes, case.option("dt"), tags, case.option("strides"))
+    src, weights, dst = map(Sample, shapes, case.option("dt"), tags, case.option("strides"))
     data = Data(case, dst, ("src", "wei", "dst"))
     depth = src.shape[-1]
     # Whole bytes expose a sum that saturates on the way, wherever the result has room for them.
@@ -72,7 +72,7 @@ def _binary(case: Case) -> Trial:
     shapes = (*case.problem.shapes, result_shape(case))
     first_tag, second_tag = case.option("stag")
     tags = [first_tag if tag == "any" else tag for tag in (first_tag, second_tag, case.option("dtag"))]
-    first, second, dst = map(Tensor, shapes, (*case.option("sdt"), case.option("ddt")), tags, case.option("strides"))
+    first, second, dst = map(Sample, shapes, (*case.option("sdt"), case.option("ddt")), tags, case.option("strides"))
     if case.option("attr-zero-points"):
         raise ArgumentError("a binary op has no zero points")
     data, algorithm = Data(case, dst, ("src", "src1")), case.option("alg")
@@ -93,7 +93,7 @@ def _binary(case: Case) -> Trial:
 
 def _reorder(case: Case) -> Trial:
     dtypes, tags = map(case.option, ("sdt", "ddt")), map(case.option, ("stag", "dtag"))
-    src, dst = map(Tensor, case.problem.shapes * 2, dtypes, tags, case.option("strides"))
+    src, dst = map(Sample, case.problem.shapes * 2, dtypes, tags, case.option("strides"))
     steps = case.option("attr-post-ops")
     if len(steps) > 1 or any(step.kind != "sum" or step.numbers[1] or step.dtype for step in steps):
         raise ArgumentError("the only post-op of a reorder is one sum with a scale")
@@ -112,7 +112,7 @@ def _reorder(case: Case) -> Trial:
     return Trial(run, expected, dst, math.prod(dst.shape), _bytes(src))
 
 
-def _bytes(*tensors: Tensor) -> int:
+def _bytes(*tensors: Sample) -> int:
     return sum(tensor.bytes.size for tensor in tensors)
 
 

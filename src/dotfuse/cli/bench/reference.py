@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dotfuse.cli.bench.attributes import PostOp
+from dotfuse.cli.bench.attributes import PostOpOption
 
 _ROUNDING = 2.0**-22
 _APPROXIMATION = 2.0**-19
@@ -139,7 +139,7 @@ def reorder(src: Quantised) -> Bounds:
     return src.scaled(Bounds.exactly(src.centred()))
 
 
-def post_op(x: Bounds, step: PostOp, operands: Sequence[np.ndarray]) -> Bounds:
+def post_op(x: Bounds, step: PostOpOption, operands: Sequence[np.ndarray]) -> Bounds:
     """For a sum, the one operand is the destination's old value."""
     numbers = [float(np.float32(number)) for number in step.numbers]
     if step.kind == "sum":

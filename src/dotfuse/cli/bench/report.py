@@ -27,7 +27,7 @@ _STATISTICS = {"": min, "-": min, "0": statistics.fmean, "+": max}
 _UNITS = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9}
 
 
-class Timing(NamedTuple):
+class Measurement(NamedTuple):
     seconds: Sequence[float]  # of each run
     first_seconds: float  # of the call that compiled
     operations: int
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
     status: str
     note: str = ""  # a reason or a count of errors
     details: Sequence[str] = ()  # lines to print before the result
-    timing: Timing | None = None
+    timing: Measurement | None = None
 
 
 def perf_template(text: str) -> str:
@@ -50,7 +50,7 @@ def perf_template(text: str) -> str:
     return template
 
 
-def perf_line(template: str, texts: Mapping[str, str], timing: Timing) -> str:
+def perf_line(template: str, texts: Mapping[str, str], timing: Measurement) -> str:
     def field(match: re.Match[str]) -> str:
         if match[3] in TEXT_FIELDS:
             return texts.get(match[3], "")

@@ -13,7 +13,7 @@ from dotfuse.cli.bench import attributes
 from dotfuse.cli.bench.arguments import Case
 from dotfuse.cli.bench.check import compare
 from dotfuse.cli.bench.drivers import Trial, prepare, result_shape
-from dotfuse.cli.bench.report import Outcome, Timing
+from dotfuse.cli.bench.report import Measurement, Outcome
 from dotfuse.cli.bench.values import LACKING_TYPES
 from dotfuse.errors import DotfuseError, UnsupportedError
 from dotfuse.runtime.parallel.threads import get_num_threads, set_num_threads
@@ -111,7 +111,7 @@ def _run(case: Case, trial: Trial) -> Outcome:
         if errors := np.count_nonzero(first != dst.bytes):
             outcome = Outcome("FAILED", f"errors:{errors} total:{first.size}")
     if set(mode) & set("PFS") and outcome.status != "FAILED":
-        timing = Timing(_measure(case, trial), first_seconds, trial.operations, trial.input_bytes, dst.bytes.size)
+        timing = Measurement(_measure(case, trial), first_seconds, trial.operations, trial.input_bytes, dst.bytes.size)
         return outcome._replace(timing=timing)
     return outcome
 

@@ -32,7 +32,7 @@ def random_values(rng: np.random.Generator, shape: Shape, dtype: str, largest: i
     return rounded(rng.integers(-4 * largest, 4 * largest + 1, shape, np.int16) / 4, dtype)
 
 
-class Tensor:
+class Sample:
     """A buffer in some layout, which starts as poison."""
 
     def __init__(self, shape: Shape, dtype: str, tag: str = "any", strides: Shape | None = None) -> None:

@@ -21,7 +21,7 @@ def emit_contraction(module: Module, spec: ContractionSpec) -> None:
     _ContractionKernel(Entry(module), spec).emit()
 
 
-class _Block(NamedTuple):
+class _TaskPart(NamedTuple):
     """The part of a task that one set of panels serves."""
 
     batch: Point
@@ -77,7 +77,7 @@ class _ContractionKernel:
             )
             panels = scratch.rebased({self.column: self.columns[0], self.panels.summed[0]: depth[0]})
             self.panels.pack(panels, batch, self.columns, depth)
-        block = _Block(batch, depth, panels, self._next_panels(batch, depth, panels))
+        block = _TaskPart(batch, depth, panels, self._next_panels(batch, depth, panels))
         top, bottom = self.rows
         if isinstance(spec.body.reduction, Product) and spec.body.reduction.symmetric:
             top = b.larger(top, self.columns[0] - self.columns[0] % spec.tile.height)
@@ -85,7 +85,7 @@ class _ContractionKernel:
             for tall in b.cases(bottom - row > spec.tile.short_height) if spec.tile.short_height else [True]:
                 self._strip(block, row, spec.tile.height if tall else spec.tile.short_height)
 
-    def _strip(self, block: _Block, row: Index, height: int) -> None:
+    def _strip(self, block: _TaskPart, row: Index, height: int) -> None:
         """One row of tiles. Rows past the end repeat the last one, and are not stored."""
         b, product = self.b, self.spec.body.reduction
         count = b.smaller(self.rows[1] - row, height)
@@ -124,7 +124,7 @@ class _ContractionKernel:
         strips = (row - self.rows[0]) * self.entry.number(self.spec.task.columns)
         return start + strips + (panel.first - self.columns[0]) * self.spec.tile.height
 
-    def _tile(self, block: _Block, row: Index, rows: Sequence[Point], panel: Panel) -> list[list[Value]]:
+    def _tile(self, block: _TaskPart, row: Index, rows: Sequence[Point], panel: Panel) -> list[list[Value]]:
         b, left = self.b, self._factor_view(0)
         tile = RegisterTile(b, self.tiling, len(rows), panel.vectors)
         if self.spec.task.depth is not None:
@@ -162,7 +162,7 @@ class _ContractionKernel:
         following = b.address(self.nest.views[self.spec.body.prefetches[0]].base) + self.entry.task // run * share
         return b.variable(b.select(((self.entry.task + 1) % run).eq(0), following, b.address(here) + distance))
 
-    def _prefetch_panels(self, block: _Block) -> None:
+    def _prefetch_panels(self, block: _TaskPart) -> None:
         if self.spec.lookahead and block.ahead:
             address = block.ahead.get()
             for line in range(self.spec.lookahead.lines):

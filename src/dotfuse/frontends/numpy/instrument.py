@@ -60,7 +60,7 @@ _HARMLESS = (
 )  # fmt: skip
 
 
-class Site:
+class CodeSite:
     """One instruction of a function."""
 
     __slots__ = ("in_generator",)
@@ -74,40 +74,40 @@ class Instrumented(NamedTuple):
     globals_read: frozenset[str]
 
 
-Step = tuple[Any, ...]  # an instruction's name, and its argument if it has one
+Op = tuple[Any, ...]  # an instruction's name, and its argument if it has one
 
 
-def _call(count: int) -> list[Step]:
+def _call(count: int) -> list[Op]:
     """Call something on the `count` items above it, of which there is at least one."""
     return [("PRECALL", count - 1)] * (sys.version_info < (3, 12)) + [("CALL", count - 1)]
 
 
-def _apply(function: Callable[..., Any], count: int = 1) -> list[Step]:
+def _apply(function: Callable[..., Any], count: int = 1) -> list[Op]:
     return [("LOAD_CONST", function), *(("SWAP", depth) for depth in range(count + 1, 1, -1)), *_call(count)]
 
 
-def _at(depth: int, steps: list[Step]) -> list[Step]:
+def _at(depth: int, steps: list[Op]) -> list[Op]:
     return steps if depth == 1 else [("SWAP", depth), *steps, ("SWAP", depth)]
 
 
 _RUN = _apply(operator.call)
 # Where the null comes first, a function takes its place, so that the lowest slot of every call can be wrapped.
-_NOT_A_METHOD: list[Step] = [("LOAD_CONST", operator.call), ("SWAP", 2)] if _NULL_COMES_FIRST else [("PUSH_NULL",)]
-_ASSIGNMENT_ORDER: list[Step] = [("SWAP", 2), ("SWAP", 3)]
+_NOT_A_METHOD: list[Op] = [("LOAD_CONST", operator.call), ("SWAP", 2)] if _NULL_COMES_FIRST else [("PUSH_NULL",)]
+_ASSIGNMENT_ORDER: list[Op] = [("SWAP", 2), ("SWAP", 3)]
 
 
-def _rewritten(name: str, arg: Any, site: Site, hook: Callable[..., Any], keywords: list[Step]) -> list[Step]:
+def _rewritten(name: str, arg: Any, site: CodeSite, hook: Callable[..., Any], keywords: list[Op]) -> list[Op]:
     """What stands for one instruction."""
     same = [(name, arg)]
     wrap = _apply(partial(partial, hook, site))
 
-    def ask(function: Callable[..., Any], count: int = 1) -> list[Step]:
+    def ask(function: Callable[..., Any], count: int = 1) -> list[Op]:
         return _apply(partial(hook, site, function), count) + _RUN
 
-    def announce(function: Callable[..., Any], *depths: int) -> list[Step]:
+    def announce(function: Callable[..., Any], *depths: int) -> list[Op]:
         return [step for depth in depths for step in _at(depth, ask(function))]
 
-    def attribute(name: str, is_method: bool) -> list[Step]:
+    def attribute(name: str, is_method: bool) -> list[Op]:
         return [("LOAD_CONST", name), *ask(getattr, 2), *_NOT_A_METHOD * is_method]
 
     match arg.name.removeprefix("INTRINSIC_") if name == "CALL_INTRINSIC_1" else name:
@@ -117,7 +117,7 @@ def _rewritten(name: str, arg: Any, site: Site, hook: Callable[..., Any], keywor
             return _at(arg + 3, wrap) + same + _RUN
         case "CALL_FUNCTION_EX":
             depth = 2 if sys.version_info >= (3, 14) else 1 + (arg & 1)
-            null: list[Step] = [("PUSH_NULL",), ("SWAP", depth + 3), ("POP_TOP",)]
+            null: list[Op] = [("PUSH_NULL",), ("SWAP", depth + 3), ("POP_TOP",)]
             callee = _at(depth + 1, wrap) + null if _NULL_COMES_FIRST else _at(depth + 2, wrap)
             return announce(spliced, depth) + callee + same + _RUN
         case "PUSH_NULL" if _NULL_COMES_FIRST:
@@ -135,12 +135,12 @@ def _rewritten(name: str, arg: Any, site: Site, hook: Callable[..., Any], keywor
         case "BINARY_SUBSCR" | "BINARY_SLICE":
             return [("BUILD_SLICE", 2)] * name.endswith("SLICE") + ask(operator.getitem, 2)
         case "STORE_SUBSCR" | "STORE_SLICE":
-            key: list[Step] = [("BUILD_SLICE", 2)] * name.endswith("SLICE")
+            key: list[Op] = [("BUILD_SLICE", 2)] * name.endswith("SLICE")
             return [*key, *_ASSIGNMENT_ORDER, *ask(operator.setitem, 3), ("POP_TOP",)]
         case "DELETE_SUBSCR":
             return [*ask(operator.delitem, 2), ("POP_TOP",)]
         case "COMPARE_OP":
-            as_bool: list[Step] = [*ask(tested), ("TO_BOOL",)] if arg.name.endswith("CAST") else []
+            as_bool: list[Op] = [*ask(tested), ("TO_BOOL",)] if arg.name.endswith("CAST") else []
             return ask(getattr(operator, arg.name[:2].lower()), 2) + as_bool
         case "CONTAINS_OP":
             return [("SWAP", 2), *ask(operator.contains, 2), *[("UNARY_NOT",)] * arg]
@@ -180,10 +180,10 @@ def _instructions(code: CodeType, hook: Callable[..., Any]) -> Iterator[Any]:
     """The original instructions follow, so that a long loop can go on in them at full speed once tracing stops."""
     original, plain = (Bytecode.from_code(code, conserve_exception_block_stackdepth=True) for _ in range(2))
     loops = {item.arg for item in original if isinstance(item, Instr) and re.search("JUMP_BACKWARD(?!_NO)", item.name)}
-    keywords: list[Step] = []
-    starting: list[Step] = []
+    keywords: list[Op] = []
+    starting: list[Op] = []
     for item, twin in zip(original, plain, strict=True):
-        site = Site(code)
+        site = CodeSite(code)
         if not isinstance(item, Instr):
             yield item
             if isinstance(item, Label) and item in loops:

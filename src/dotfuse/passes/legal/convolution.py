@@ -33,10 +33,10 @@ def split_into_phases(node: Node) -> Replacement:
     stacked = ops.concatenate(*(build.reshape(phase, [1, *shape]) for phase in phases), dim=0)
     labels = [*(("phase", dim) for dim in spatial), *range(node.rank)]
     order = [label for dim in range(node.rank) for label in (dim, ("phase", dim)) if label in labels]
-    woven = arranged(build.reshape(stacked, periods + shape), labels, order)
+    merged = arranged(build.reshape(stacked, periods + shape), labels, order)
     for dim, period in zip(spatial, periods, strict=True):
         shape[dim] *= period
-    return ops.slice_(build.reshape(woven, shape), starts=[0] * node.rank, limits=node.shape, strides=[1] * node.rank)
+    return ops.slice_(build.reshape(merged, shape), starts=[0] * node.rank, limits=node.shape, strides=[1] * node.rank)
 
 
 def _phase(node: Node, phase: tuple[int, ...], periods: list[int], shape: list[int]) -> Node:

@@ -40,7 +40,7 @@ class _Factor(NamedTuple):
         return groups is not None and groups.shape[self.inner] != 1
 
 
-class Product(NamedTuple):
+class Matmul(NamedTuple):
     """Its operands are a, b, bias, the scale and zero point of a, of b and of out, and those of the post-ops."""
 
     transpose_a: bool = False

@@ -78,7 +78,7 @@ class Recipe(Hashable, Protocol):
         """For the verbose log. It takes a `Tensor` for the result, then one or None for each operand."""
 
 
-class Call(NamedTuple):
+class StoredRecipe(NamedTuple):
     """A recipe, with the way that its arguments are stored."""
 
     recipe: Recipe

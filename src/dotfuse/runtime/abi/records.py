@@ -152,7 +152,7 @@ class WatchRecord(NamedTuple):
     expected: int  # 0 for none
 
 
-class Pair(NamedTuple):
+class PairRecord(NamedTuple):
     slot: int
     other_slot: int
     equal: int
@@ -167,7 +167,7 @@ class Span(NamedTuple):
 PICK_RESULT, PICK_SCALAR, PICK_ARGUMENT = range(3)
 
 
-class Pick(NamedTuple):
+class PickRecord(NamedTuple):
     kind: int
     place: int  # a slot, or which argument
 

@@ -107,9 +107,9 @@ def _write_attempt(module: Module) -> None:
     table = words_on_stack(b, entry.slots)
     first_pair = _check_guards(b, entry, nth(records.WatchRecord, entry.after(), entry.watches).address, table)
     with b.loop(0, entry.pairs) as number:
-        pair = nth(records.Pair, first_pair, number)
+        pair = nth(records.PairRecord, first_pair, number)
         give_if(table[pair.slot].eq(table[pair.other_slot]).cast(S64).ne(pair.equal), _MISS)
-    first_span = nth(records.Pair, first_pair, entry.pairs).address
+    first_span = nth(records.PairRecord, first_pair, entry.pairs).address
     _check_overlaps(b, entry, first_span, table)
 
     body, answer = Record(records.ProgramRecord, entry.body), b.variable(0)
@@ -230,7 +230,7 @@ def _write_answer(module: Module) -> None:
         answer.set(call(b, "PyTuple_New", entry.picks))
         give_if(answer.get().eq(0))
     with b.loop(0, entry.picks) as number:
-        pick = nth(records.Pick, first_pick, number)
+        pick = nth(records.PickRecord, first_pick, number)
         item = b.variable(Words(b.select(pick.kind.eq(records.PICK_ARGUMENT), arguments, table))[pick.place])
         call(b, "Py_IncRef", item.get())
         with b.when(pick.kind.eq(records.PICK_SCALAR)):

@@ -19,7 +19,7 @@ from dotfuse.frontends.numpy.kinds import Method, class_attribute, collect, is_p
 from dotfuse.frontends.numpy.library import respelled
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.tracing.realising import realised
-from dotfuse.frontends.numpy.tracing.tracer import HANDLERS, Step, Thunk, Tracer, given
+from dotfuse.frontends.numpy.tracing.tracer import HANDLERS, Thunk, TracedStep, Tracer, given
 from dotfuse.runtime.dispatch import ABSENT
 
 # Operators and methods of lists, tuples, dicts and sets, by what they do with their operands.
@@ -31,7 +31,7 @@ _READING = {"__getitem__", "__add__", "__mul__", "__or__", "get", "copy", "keys"
 _BINDING = {FunctionType, classmethod, staticmethod, type(object.__init__), type(tuple.count), *kinds.FIELDS}
 
 
-def handles(*functions: Any) -> Callable[[Callable[[Tracer, Step], Thunk]], Any]:
+def handles(*functions: Any) -> Callable[[Callable[[Tracer, TracedStep], Thunk]], Any]:
     return lambda handler: HANDLERS.update(dict.fromkeys(map(id, functions), handler)) or handler
 
 
@@ -53,7 +53,7 @@ def _is_token(thing: Any) -> bool:
 
 
 @handles(*kinds.OPERATORS, Method.__call__)
-def _operate(tracer: Tracer, step: Step) -> Thunk:
+def _operate(tracer: Tracer, step: TracedStep) -> Thunk:
     function, arguments = step.function, step.arguments
     kind = type(arguments[0]) if arguments else Traced
     if type(function) is Method and function.__name__ in ("tofile", "dump"):
@@ -72,7 +72,7 @@ def _operate(tracer: Tracer, step: Step) -> Thunk:
     return tracer.perform_pure(step)
 
 
-def _on_container(tracer: Tracer, step: Step, name: str) -> Thunk:
+def _on_container(tracer: Tracer, step: TracedStep, name: str) -> Thunk:
     owner, *rest = step.arguments
     is_keyed = name in _KEYED or (name == "__contains__" and isinstance(owner, dict | set | frozenset))
     joins = name in _JOINING and all(is_plain_container(type(x)) or x.__class__ is int for x in rest)
@@ -88,7 +88,7 @@ def _on_container(tracer: Tracer, step: Step, name: str) -> Thunk:
 
 
 @handles(vars(type)["__call__"])
-def _construct(tracer: Tracer, step: Step) -> Thunk:
+def _construct(tracer: Tracer, step: TracedStep) -> Thunk:
     kind = step.function
     maker = next(base for base in kind.__mro__ if "__new__" in vars(base))
     if "_fields" in vars(maker) and is_plain_container(kind):
@@ -99,7 +99,7 @@ def _construct(tracer: Tracer, step: Step) -> Thunk:
 
 
 @handles(getattr, hasattr)
-def _get(tracer: Tracer, step: Step) -> Thunk:
+def _get(tracer: Tracer, step: TracedStep) -> Thunk:
     if len(step.arguments) < 2 or type(step.arguments[1]) is not str:
         return tracer.leave(step)
     owner, name, kind = step.arguments[0], step.arguments[1], type(step.arguments[0])
@@ -119,7 +119,7 @@ def _get(tracer: Tracer, step: Step) -> Thunk:
         return tracer.leave(step)
     if type(stored) is property and step.function is getattr and len(step.arguments) == 2 and kind is not super:
         tracer.reading(owner, name, stored)
-        return given(stored) if issubclass(kind, type) else tracer.perform(Step(stored.fget, (owner,), {}))
+        return given(stored) if issubclass(kind, type) else tracer.perform(TracedStep(stored.fget, (owner,), {}))
     is_field = type(stored) is GetSetDescriptorType and name in ("__class__", "__name__")
     is_shadowed = not (hasattr(type(stored), "__set__") or issubclass(kind, type | super)) and name in own
     runs_code = hasattr(type(stored), "__get__") and type(stored) not in _BINDING
@@ -129,19 +129,19 @@ def _get(tracer: Tracer, step: Step) -> Thunk:
     return step.run()
 
 
-def _get_from_array(tracer: Tracer, step: Step, array: Any, name: str) -> Thunk:
+def _get_from_array(tracer: Tracer, step: TracedStep, array: Any, name: str) -> Thunk:
     member, is_real = getattr(array.__class__, name, ABSENT), type(array) in kinds.ARRAYS
     if member is not ABSENT and step.function is getattr and not callable(member):
-        return tracer.compute(Step(getattr, (array, name), {}), [array])
+        return tracer.compute(TracedStep(getattr, (array, name), {}), [array])
     if member is not ABSENT and step.function is getattr and not is_real and name != "__class__":
         return given(MethodType(kinds.method(name), array))
     if type(array) is Traced:
-        return Step(step.function, (_example(array), *step.arguments[1:]), {}).run()
+        return TracedStep(step.function, (_example(array), *step.arguments[1:]), {}).run()
     return step.run() if is_real or name in getattr(array, "__dict__", ()) else tracer.leave(step)
 
 
 @handles(setattr, object.__setattr__)
-def _set(tracer: Tracer, step: Step) -> Thunk:
+def _set(tracer: Tracer, step: TracedStep) -> Thunk:
     if len(step.arguments) != 3 or issubclass(kind := type(step.arguments[0]), Proxy | type):
         return tracer.leave(step)
     stored = type(class_attribute(kind.__mro__, step.arguments[1]))
@@ -151,7 +151,7 @@ def _set(tracer: Tracer, step: Step) -> Thunk:
 
 
 @handles(type, isinstance, issubclass, callable)
-def _ask_type(tracer: Tracer, step: Step) -> Thunk:
+def _ask_type(tracer: Tracer, step: TracedStep) -> Thunk:
     if len(step.arguments) != 1 + (step.function in (isinstance, issubclass)) or isinstance(step.arguments[0], Partial):
         return tracer.leave(step)
     if any(isinstance(x, type) and type(x) not in (type, ABCMeta, EnumType) for x in collect(step.arguments[1:], [])):
@@ -170,7 +170,7 @@ def _is_inert(thing: Any) -> bool:
 
 @handles(instrument.iterated, instrument.advanced, instrument.spliced, *kinds.ITERATORS)
 @handles(len, next, list, tuple, dict, OrderedDict)
-def _iterate(tracer: Tracer, step: Step) -> Thunk:
+def _iterate(tracer: Tracer, step: TracedStep) -> Thunk:
     """These take items from their operands, and do nothing with them."""
     function, arguments = step.function, step.arguments
     name = "__len__" if function is len and arguments else "__iter__" if function is instrument.iterated else ""
@@ -190,7 +190,7 @@ def _iterate(tracer: Tracer, step: Step) -> Thunk:
 
 
 @handles(min, max, sorted, set, frozenset, math.prod, math.fsum, map)
-def _consume(tracer: Tracer, step: Step) -> Thunk:
+def _consume(tracer: Tracer, step: TracedStep) -> Thunk:
     if step.function is map:  # its stand-in is of another type, so it must not get out
         return tracer.follow(step.via(respelled.mapped)) if tracer.is_recording else tracer.leave(step)
     if tracer.is_recording and step.arguments and tracer.is_safe_iterator(step.arguments[0]):
@@ -201,7 +201,7 @@ def _consume(tracer: Tracer, step: Step) -> Thunk:
 
 
 @handles(*respelled.RESPELLED)
-def _respell(tracer: Tracer, step: Step) -> Thunk:
+def _respell(tracer: Tracer, step: TracedStep) -> Thunk:
     items = step.arguments[0] if step.arguments else None
     if step.function is sum and type(items) is list and all(x.__class__ in (int, float) for x in items):
         return tracer.perform_pure(step)
@@ -209,20 +209,20 @@ def _respell(tracer: Tracer, step: Step) -> Thunk:
 
 
 @handles(instrument.tested)
-def _test(tracer: Tracer, step: Step) -> Thunk:
+def _test(tracer: Tracer, step: TracedStep) -> Thunk:
     kind = type(step.arguments[0])
     answers = kind in kinds.ATOMS or issubclass(kind, Proxy) or is_plain_container(kind)  # a proxy asks for its values
     return step.run() if answers or not (hasattr(kind, "__bool__") or hasattr(kind, "__len__")) else tracer.leave(step)
 
 
 @handles(instrument.inspected, str, repr, format)
-def _inspect(tracer: Tracer, step: Step) -> Thunk:
+def _inspect(tracer: Tracer, step: TracedStep) -> Thunk:
     """Formatting, or use as a key."""
     return step.realised().run() if all(type(x) is Number for x in step.objects()) else tracer.leave(step)
 
 
 @handles(operator.is_)
-def _compare_identities(tracer: Tracer, step: Step) -> Thunk:
+def _compare_identities(tracer: Tracer, step: TracedStep) -> Thunk:
     a, b = step.arguments
     if a is not b and a.__class__ is b.__class__ is not np.ndarray and any(isinstance(x, Proxy) for x in (a, b)):
         return tracer.leave(step)  # some numbers are singletons
@@ -231,12 +231,12 @@ def _compare_identities(tracer: Tracer, step: Step) -> Thunk:
 
 
 @handles(instrument.imported)
-def _import(tracer: Tracer, step: Step) -> Thunk:
+def _import(tracer: Tracer, step: TracedStep) -> Thunk:
     level, members, name = step.arguments
     is_loaded = not level and name in sys.modules and vars(sys.modules[name]).keys() >= {*(members or ())}
     return step.run() if is_loaded else tracer.leave(step)
 
 
 @handles(instrument.entered)
-def _enter(tracer: Tracer, step: Step) -> Thunk:
+def _enter(tracer: Tracer, step: TracedStep) -> Thunk:
     return step.run() if type(step.arguments[0]) is np.errstate else tracer.leave(step)

@@ -15,11 +15,11 @@ from dotfuse.frontends.constant import is_frozen
 from dotfuse.frontends.numpy import blame, instrument, kinds
 from dotfuse.frontends.numpy.array import Partial, Proxy, Traced, real_if_settled, replace_proxies
 from dotfuse.frontends.numpy.calls import Call, is_lent
-from dotfuse.frontends.numpy.instrument import Site
+from dotfuse.frontends.numpy.instrument import CodeSite
 from dotfuse.frontends.numpy.segments import Literals, Memo, Settings
 from dotfuse.frontends.numpy.trace import Storage, active, settled
 from dotfuse.frontends.numpy.tracing.realising import Handed, realised
-from dotfuse.frontends.numpy.tracing.tracer import Abandoned, Step, Thunk, Tracer, given
+from dotfuse.frontends.numpy.tracing.tracer import Abandoned, Thunk, TracedStep, Tracer, given
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import NARROW_FLOATS
 from dotfuse.reports.account import Account
@@ -60,7 +60,7 @@ def _work(arrays: list[Any]) -> int:
     return largest
 
 
-def _has_arrays(step: Step) -> bool:
+def _has_arrays(step: TracedStep) -> bool:
     """A long list is known by its first items."""
     operands = [x[:2] if type(x) is list else x for x in (*step.arguments, *step.options.values())]
     return any(isinstance(x, np.ndarray | Proxy) for x in kinds.collect(operands, []))
@@ -84,7 +84,7 @@ def _view(array: np.ndarray, key: Any) -> np.ndarray | None:
 class LazyRun(Tracer):
     """Real arrays are never out of date: a write to one is made before the next step."""
 
-    def __init__(self, memo: Memo, literals: Literals, settings: Settings, compiles: Counter[Site]) -> None:
+    def __init__(self, memo: Memo, literals: Literals, settings: Settings, compiles: Counter[CodeSite]) -> None:
         super().__init__(memo, literals, settings)
         self.compiles = compiles
         self.traces_all = settings.strict or settings.traces_all
@@ -92,13 +92,13 @@ class LazyRun(Tracer):
         self.account: Account | None = None  # kept only if it is asked for
         self.lent: dict[int, np.ndarray] = {}  # the arguments that are other libraries' arrays
         self.contents: dict[int, bytes] = {}  # of those, before anything could have written to them
-        self.done: dict[tuple[Site, int], Any] = {}  # by visit, the steps that a recording has run already
-        self.visits: Counter[Site] = Counter()
+        self.done: dict[tuple[CodeSite, int], Any] = {}  # by visit, the steps that a recording has run already
+        self.visits: Counter[CodeSite] = Counter()
 
     def begin_segment(self) -> None:
         super().begin_segment()
         self.wrappers: dict[int, Traced] = {}
-        self.new_sites: set[Site] = set()  # those that built what no earlier part had
+        self.new_sites: set[CodeSite] = set()  # those that built what no earlier part had
         self.undo: list[tuple[Storage, Node | None, bool]] = []
         self.ops, self.is_dirty = 0, False
 
@@ -116,7 +116,7 @@ class LazyRun(Tracer):
         self.traces_all |= bool(self.lent)
         outer, active.handed = active.handed, Handed()
         try:
-            result = self.call_traced(Step(function, call.arguments, call.options))
+            result = self.call_traced(TracedStep(function, call.arguments, call.options))
         except Abandoned:
             raise self.abandoned from None  # type: ignore[misc]
         finally:
@@ -149,7 +149,7 @@ class LazyRun(Tracer):
             count = self.account.breaks.get(key := (found.source, found.cause), (found, 0))[1]
             self.account.breaks[key] = found, count + 1
 
-    def take(self, site: Site, step: Step) -> Thunk:
+    def take(self, site: CodeSite, step: TracedStep) -> Thunk:
         if self.is_dirty or (self.ops >= PART_OPS and step.function is instrument.looped):
             self.flush()  # only now has a step that wrote let go of its operands
         if self.done:
@@ -172,7 +172,7 @@ class LazyRun(Tracer):
             step.arguments = [self.lent.get(id(x), x) for x in step.arguments]
         return self.perform(step)
 
-    def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
+    def leave(self, step: TracedStep, reason: DotfuseError | None = None) -> Thunk:
         is_work = reason is not None or (
             (self.account is not None or self.settings.strict) and step.function is not setattr and _has_arrays(step)
         )
@@ -188,7 +188,7 @@ class LazyRun(Tracer):
             self.stop(reason)
         return thunk
 
-    def store(self, step: Step, holder: Any) -> Thunk:
+    def store(self, step: TracedStep, holder: Any) -> Thunk:
         name, is_free = step.variable if holder is ABSENT else ("", True)
         is_safe = not is_free and name not in active.handed.variables  # its own variable, which no closure took out
         if self._may_hold_proxies(step) and not is_safe:
@@ -197,7 +197,7 @@ class LazyRun(Tracer):
             step.arguments = *step.arguments[:kept], *rest
         return step.run()
 
-    def _may_hold_proxies(self, step: Step) -> bool:
+    def _may_hold_proxies(self, step: TracedStep) -> bool:
         return bool(self.storages or settled) or FunctionType in map(type, step.arguments)  # a closure may, later
 
     def _split(self, cause: str) -> None:
@@ -208,7 +208,7 @@ class LazyRun(Tracer):
         kind = type(thing)
         return kind in kinds.PLAIN_ITERATORS or (kind is GeneratorType and instrument.is_instrumented(thing.gi_code))
 
-    def compute(self, step: Step, arrays: list[Any]) -> Thunk:
+    def compute(self, step: TracedStep, arrays: list[Any]) -> Thunk:
         if any(type(x) is Traced and x.storage.known for x in arrays):
             step.arguments, step.options = replace_proxies((tuple(step.arguments), step.options), real_if_settled)
             arrays = step.objects()
@@ -226,11 +226,11 @@ class LazyRun(Tracer):
             if view is not None and function is operator.getitem and (view.ndim or not self.settings.strict):
                 return step.run()
             if view is not None:
-                step = Step(function, (view, (), *arguments[2:]), {})
+                step = TracedStep(function, (view, (), *arguments[2:]), {})
         if not (is_lazy or _work(arrays) >= SMALL or _overlaps(arrays, self.inputs)):  # NumPy may write to them
             return step.run()
         if isinstance(result := self._traced(step, arrays), DotfuseError):
-            return self.leave(Step(function, arguments, step.options), result)
+            return self.leave(TracedStep(function, arguments, step.options), result)
         return given(result)
 
     def adopted(self, thing: Any) -> Any:
@@ -239,7 +239,7 @@ class LazyRun(Tracer):
             self.wrappers[id(thing)].original = thing
         return self.wrappers.get(id(thing), thing)
 
-    def _traced(self, step: Step, arrays: list[Any]) -> Any:
+    def _traced(self, step: TracedStep, arrays: list[Any]) -> Any:
         """The result, or else an error, with all as it was."""
         if self.compiles[self.place] >= MAX_COMPILES and not self.settings.strict and step.function is not getattr:
             return blame.unsupported("an operation whose shapes keep changing")

@@ -19,7 +19,7 @@ from dotfuse.frontends.constant import is_frozen
 from dotfuse.frontends.numpy import blame, kinds, trees
 from dotfuse.frontends.numpy.array import Proxy, Traced
 from dotfuse.frontends.numpy.calls import NUMBER_TYPES, Call
-from dotfuse.frontends.numpy.instrument import Instrumented, Site
+from dotfuse.frontends.numpy.instrument import CodeSite, Instrumented
 from dotfuse.frontends.numpy.library import respelled
 from dotfuse.frontends.numpy.library.functions.indexing import Picked
 from dotfuse.frontends.numpy.library.operands import lift
@@ -27,7 +27,7 @@ from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.segments import Literals, Memo, Output, Settings
 from dotfuse.frontends.numpy.trace import Storage, active
 from dotfuse.frontends.numpy.tracing.replay import Fixed, Pick, Replay, ViewOf, layout_of
-from dotfuse.frontends.numpy.tracing.tracer import Abandoned, Step, Thunk, Tracer, given
+from dotfuse.frontends.numpy.tracing.tracer import Abandoned, Thunk, TracedStep, Tracer, given
 from dotfuse.frontends.numpy.tracing.watches import MAX_WATCHED, Watches
 from dotfuse.ir.graph import Node
 from dotfuse.runtime.arrays import is_addressable
@@ -50,15 +50,15 @@ class Recording(Tracer):
         self.pinned: set[int] = set()  # the number arguments whose values the trace depends on
         self.is_aliased = False  # it was given up because of where this call's arrays lie
         self.generators: list[Any] = []
-        self.visits: Counter[Site] = Counter()
-        self.done: dict[tuple[Site, int], Any] = {}  # the results of steps that ran, which must not run again
+        self.visits: Counter[CodeSite] = Counter()
+        self.done: dict[tuple[CodeSite, int], Any] = {}  # the results of steps that ran, which must not run again
         self.steps, self.first_load, self.leaves, self.ops = 0, memo.load, 0, 0
 
     def stop(self, reason: DotfuseError | str) -> NoReturn:
         self.abandoned = self.abandoned or (blame.unsupported(reason) if isinstance(reason, str) else reason)
         raise Abandoned
 
-    def take(self, site: Site, step: Step) -> Thunk:
+    def take(self, site: CodeSite, step: TracedStep) -> Thunk:
         self.steps, self.site = self.steps + 1, site
         self.visits[site] += 1
         is_long = self.steps > MAX_STEPS + STEPS_PER_OP * self.ops or self.memo.load - self.first_load > MAX_OPS
@@ -66,13 +66,13 @@ class Recording(Tracer):
             self.stop("a loop that unrolls to so many steps")
         return self.perform(step)
 
-    def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
+    def leave(self, step: TracedStep, reason: DotfuseError | None = None) -> Thunk:
         if not self.trusts or reason is not None:
             self.stop(reason or step.name)
         key, call = (self.site, self.visits[self.site]), step.realised(lambda: self.stop(step.name)).run()
         return lambda: self.done.setdefault(key, call())
 
-    def store(self, step: Step, holder: Any) -> Thunk:
+    def store(self, step: TracedStep, holder: Any) -> Thunk:
         name, is_free = step.variable if holder is ABSENT else ("", False)
         is_outside = is_free and name in ("", *self.watches.variables)
         is_outside |= holder is not ABSENT and id(holder) in self.watches.outside
@@ -80,7 +80,7 @@ class Recording(Tracer):
             self.stop("a change that outlives the call")
         return self.leave(step) if is_outside else step.run()
 
-    def compute(self, step: Step, arrays: list[Any]) -> Thunk:
+    def compute(self, step: TracedStep, arrays: list[Any]) -> Thunk:
         if not arrays and step.function in kinds.OPERATORS and type(step.arguments[0]) in kinds.ATOMS:
             return step.run()
         self.ops += bool(arrays)
@@ -121,7 +121,7 @@ class Recording(Tracer):
             return given(self.generators[-1])
         return call
 
-    def _run_and_close(self, step: Step) -> Any:
+    def _run_and_close(self, step: TracedStep) -> Any:
         """A generator's `finally` must run while it can still be stopped from having an effect."""
         try:
             return self.call_traced(step)
@@ -151,7 +151,7 @@ class Recording(Tracer):
         try:
             self._check_watches()
             # NumPy's error state is in the context, which must be as it was however the function ends.
-            result = contextvars.copy_context().run(self._run_and_close, Step(function, arguments, options))
+            result = contextvars.copy_context().run(self._run_and_close, TracedStep(function, arguments, options))
             return None if self.abandoned else self._replay(call, result)
         except DotfuseError as error:
             self.abandoned = error.with_traceback(None)

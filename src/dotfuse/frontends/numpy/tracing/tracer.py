@@ -17,7 +17,7 @@ from dotfuse.arrays import strided
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.numpy import blame, instrument, kinds
 from dotfuse.frontends.numpy.array import Proxy, Traced, real_if_settled, replace_proxies
-from dotfuse.frontends.numpy.instrument import Site
+from dotfuse.frontends.numpy.instrument import CodeSite
 from dotfuse.frontends.numpy.library import respelled, traced_call
 from dotfuse.frontends.numpy.trace import Storage, Trace, active, settled
 from dotfuse.frontends.numpy.tracing.realising import realised
@@ -25,14 +25,14 @@ from dotfuse.runtime.arrays import is_addressable
 
 Thunk = Callable[[], Any]
 _QUIET = {"ignore", "warn"}
-HANDLERS: dict[int, Callable[["Tracer", "Step"], Thunk]] = {}  # for built-in functions, by identity
+HANDLERS: dict[int, Callable[["Tracer", "TracedStep"], Thunk]] = {}  # for built-in functions, by identity
 
 
 class Abandoned(BaseException):
     """Unwinds the traced function. The user's `except Exception` does not see it."""
 
 
-class Step:
+class TracedStep:
     __slots__ = ("arguments", "function", "options")
 
     def __init__(self, function: Any, arguments: Sequence[Any], options: dict[str, Any]) -> None:
@@ -43,14 +43,14 @@ class Step:
             return partial(getattr(self.arguments[0], self.function.__name__), *self.arguments[1:], **self.options)
         return partial(self.function, *self.arguments, **self.options)
 
-    def via(self, function: Any, *first: Any) -> "Step":
-        return Step(function, (*first, *self.arguments), self.options)
+    def via(self, function: Any, *first: Any) -> "TracedStep":
+        return TracedStep(function, (*first, *self.arguments), self.options)
 
     def objects(self) -> list[Any]:
         return kinds.collect(self.arguments, kinds.collect(self.options.values(), []) if self.options else [])
 
-    def realised(self, compute: Callable[[], None] | None = None) -> "Step":
-        return Step(*realised((self.function, tuple(self.arguments), self.options), compute))
+    def realised(self, compute: Callable[[], None] | None = None) -> "TracedStep":
+        return TracedStep(*realised((self.function, tuple(self.arguments), self.options), compute))
 
     @property
     def variable(self) -> tuple[str, bool]:
@@ -72,21 +72,21 @@ class Step:
         return blame.name_of(function)
 
 
-def hook(site: Site, function: Any, /, *arguments: Any, **options: Any) -> Thunk:
+def hook(site: CodeSite, function: Any, /, *arguments: Any, **options: Any) -> Thunk:
     if function is operator.call and arguments:
         function, arguments = arguments[0], arguments[1:]
     tracer = active.call
     # Only a generator can be resumed by code that is not traced, or outlive the call.
     if tracer is not None and not (site.in_generator and active.trace is None):
         active.trace = tracer
-        return tracer.take(site, Step(function, arguments, options))
+        return tracer.take(site, TracedStep(function, arguments, options))
     if function is instrument.looped:
         return given(tracer is not None or bool(settled))
     if not settled:
         return partial(function, *arguments, **options)
     if id(function) in kinds.SHALLOW:
         return partial(function, *map(real_if_settled, arguments), **options)
-    return Step(function, arguments, options).realised().run()
+    return TracedStep(function, arguments, options).realised().run()
 
 
 def given(value: Any) -> Thunk:
@@ -102,19 +102,19 @@ class Tracer(Trace):
     abandoned: DotfuseError | None = None
 
     @abstractmethod
-    def take(self, site: Site, step: Step) -> Thunk:
+    def take(self, site: CodeSite, step: TracedStep) -> Thunk:
         """What the function is to call in place of a step."""
 
     @abstractmethod
-    def compute(self, step: Step, arrays: list[Any]) -> Thunk:
+    def compute(self, step: TracedStep, arrays: list[Any]) -> Thunk:
         """A step of a pure function, whose operands hold only values and `arrays`."""
 
     @abstractmethod
-    def store(self, step: Step, holder: Any) -> Thunk:
+    def store(self, step: TracedStep, holder: Any) -> Thunk:
         """A step that puts its operands in `holder`, which is ABSENT for a variable and None for a new object."""
 
     @abstractmethod
-    def leave(self, step: Step, reason: DotfuseError | None = None) -> Thunk:
+    def leave(self, step: TracedStep, reason: DotfuseError | None = None) -> Thunk:
         """A step that cannot be traced."""
 
     @abstractmethod
@@ -135,7 +135,7 @@ class Tracer(Trace):
     def comparing(self, a: Any, b: Any) -> None:
         """Two identities are about to be compared."""
 
-    def call_traced(self, step: Step) -> Any:
+    def call_traced(self, step: TracedStep) -> Any:
         outer, active.call = (active.call, active.trace), self
         try:
             result = hook(_ENTRY, step.function, *step.arguments, **step.options)()
@@ -148,7 +148,7 @@ class Tracer(Trace):
             raise Abandoned
         return result
 
-    def perform(self, step: Step) -> Thunk:
+    def perform(self, step: TracedStep) -> Thunk:
         function, kind = step.function, type(step.function)
         if handler := HANDLERS.get(id(function)):
             return handler(self, step)
@@ -162,7 +162,7 @@ class Tracer(Trace):
             return self.perform(step.via(kinds.method(function.__name__), function.__self__))
         if issubclass(kind, partial) and kind.__call__ is partial.__call__:
             return self.perform(
-                Step(function.func, (*function.args, *step.arguments), function.keywords | step.options)
+                TracedStep(function.func, (*function.args, *step.arguments), function.keywords | step.options)
             )
         if issubclass(kind, kinds.Inlined):
             return self.perform(step.via(function.__wrapped__))
@@ -174,14 +174,14 @@ class Tracer(Trace):
             return self.follow(step.via(call, function))
         return self.leave(step)
 
-    def perform_pure(self, step: Step) -> Thunk:
+    def perform_pure(self, step: TracedStep) -> Thunk:
         arrays = step.objects()
         for x in arrays:
             if type(x) not in kinds.ARRAYS and not issubclass(type(x), Proxy) and not kinds.is_constant(x):
                 return self.leave(step)
         return self.compute(step, arrays)
 
-    def is_followed(self, function: Any, step: Step) -> bool:
+    def is_followed(self, function: Any, step: TracedStep) -> bool:
         """Another installed package is followed only while that puts off computing a traced array."""
         if type(function) is not FunctionType:
             return False
@@ -192,7 +192,7 @@ class Tracer(Trace):
         is_users = blame.package_of(scope) == self.settings.package or not blame.is_installed(scope)
         return is_users or (bool(self.storages) and any(isinstance(x, Proxy) for x in step.objects()))
 
-    def follow(self, step: Step) -> Thunk:
+    def follow(self, step: TracedStep) -> Thunk:
         function = step.function
         if id(function.__code__) in kinds.HARMLESS_CODE:
             return step.run()
@@ -212,7 +212,7 @@ class Tracer(Trace):
         self.borrowed[storage] = len(self.inputs) - 1
         return Traced(storage, array.dtype, array.shape)
 
-    def by_rule(self, step: Step) -> Any:
+    def by_rule(self, step: TracedStep) -> Any:
         """The traced result. Or, if the library cannot trace this for whatever reason, an error that says why."""
         if not _QUIET.issuperset(np.geterr().values()) and any(hasattr(x, "dtype") for x in step.objects()):
             return blame.unsupported("a step that is to raise floating-point errors")
@@ -231,7 +231,7 @@ class Tracer(Trace):
         if self.in_rule:
             self.missed = reason  # NumPy may catch the error, and go on another way
             raise TypeError(reason.cause)
-        self.leave(Step(instrument.unknown, (), {}), reason)
+        self.leave(TracedStep(instrument.unknown, (), {}), reason)
 
 
-_ENTRY = Site(hook.__code__)
+_ENTRY = CodeSite(hook.__code__)
