@@ -1,8 +1,6 @@
 """The `dotfuse` command. Each command imports what it needs, so that `--help` is quick."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +17,16 @@ class _Failure(click.ClickException):
     exit_code = 2  # 1 means that a check found a difference
 
 
-@contextmanager
-def _errors_as_messages() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # click ends quietly
-    except (DotfuseError, OSError, MemoryError) as error:
-        from dotfuse.reports.text import printable
-
-        raise _Failure("\n".join(map(printable, (str(error) or "out of memory").split("\n")))) from None
-
-
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        with _errors_as_messages():
+        try:
             return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (DotfuseError, OSError, MemoryError) as error:
+            from dotfuse.reports.text import printable
+
+            raise _Failure("\n".join(map(printable, (str(error) or "out of memory").split("\n")))) from None
 
 
 class _WithInputs(click.Command):
@@ -167,6 +159,7 @@ def info() -> None:
 @main.command("clear-cache")
 def clear_cache() -> None:
     """Delete the compiled kernels that are kept on disk."""
-    from dotfuse.cli.system import clear_cache
+    from dotfuse.reports.outline import counted
+    from dotfuse.runtime.loading import disk_cache
 
-    click.echo(clear_cache())
+    click.echo(f"removed {counted(disk_cache.clear_cache(), 'kernel')} from {disk_cache.cache_folder()}")

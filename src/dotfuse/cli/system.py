@@ -1,4 +1,4 @@
-"""What `dotfuse info` and `dotfuse clear-cache` say."""
+"""What `dotfuse info` says."""
 
 import platform
 
@@ -25,7 +25,3 @@ def facts() -> dict[str, str]:
         "threads": str(get_num_threads()),
         "cache": f"{cache.folder} ({cache.problem or held})",
     }
-
-
-def clear_cache() -> str:
-    return f"removed {counted(disk_cache.clear_cache(), 'kernel')} from {disk_cache.cache_folder()}"

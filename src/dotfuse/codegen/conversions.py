@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from dotfuse.codegen.llvm.values import Value, llvm_type, mangled
-from dotfuse.codegen.maths.floats import FORMATS, at_least, at_most, bits, magnitude, with_sign
+from dotfuse.codegen.maths.floats import FORMATS, at_least, at_most, bits, with_sign
 from dotfuse.ir.types import BF16, F16, F32, F64, INTEGERS, NARROW_FLOATS, S32, SIGNED, U32, U64, DType, unsigned_like
 from dotfuse.targets.families import Ability
 
@@ -89,7 +89,7 @@ def _on_the_way_to(dtype: DType, x: Value) -> Value:
     if x.dtype != F64:
         return nearest
     back = nearest.cast(F64)
-    return (bits(nearest) - (magnitude(back) > magnitude(x)).cast(S32) | back.ne(x).cast(S32)).bitcast(F32)
+    return (bits(nearest) - (abs(back) > abs(x)).cast(S32) | back.ne(x).cast(S32)).bitcast(F32)
 
 
 def _rounded_bits(code: Value, dropped: int) -> Value:
@@ -105,7 +105,7 @@ def _narrowed(x: Value, dtype: DType) -> Value:
     if dtype == BF16:  # the native instruction would flush subnormals
         found = b.select(x.ne(x), code | 1 << 22, _rounded_bits(code, 16)) >> 16
     else:
-        form, size = _narrow(dtype), magnitude(x)
+        form, size = _narrow(dtype), abs(x)
         dropped = 23 - form.mantissa_bits
         normal = _rounded_bits(bits(size) - (127 - form.bias << 23), dropped) >> dropped
         # The last bit of this number is worth the type's least subnormal, so the addition does the rounding.
@@ -131,7 +131,7 @@ def reduce_precision(x: Value, exponent_bits: int, mantissa_bits: int) -> Value:
     """Round to a shorter mantissa. What is outside the shorter exponent's normal range becomes zero or infinity."""
     b, form = x.b, FORMATS[x.dtype]
     dropped = max(form.mantissa_bits - mantissa_bits, 0)
-    size = (_rounded_bits(bits(magnitude(x)), dropped) & -(1 << dropped)).bitcast(x.dtype)
+    size = (_rounded_bits(bits(abs(x)), dropped) & -(1 << dropped)).bitcast(x.dtype)
     if exponent_bits < form.bias.bit_length() + 1:
         bias = (1 << exponent_bits - 1) - 1
         size = b.select(size >= 2.0 ** (bias + 1), math.inf, b.select(size < 2.0 ** (1 - bias), 0, size))

@@ -30,7 +30,7 @@ def _divide(x: Value, y: Value) -> Value:
 
 
 def _sign(x: Value) -> Value:
-    return x.b.select(floats.magnitude(x) > 0, floats.with_sign(1, x), x)
+    return x.b.select(abs(x) > 0, floats.with_sign(1, x), x)
 
 
 def _component(which: int, x: Value) -> Value:
@@ -75,7 +75,7 @@ _INTEGERS: Table = _ANY_TYPE | {
     "count-leading-zeros": integers.count_leading_zeros,
 }
 _FLOATS: Table = _ANY_TYPE | {
-    "abs": floats.magnitude,
+    "abs": abs,
     "sign": _sign,
     "divide": _divide,
     "fma": lambda a, b, c: a.b.intrinsic("fma", *a.b.matched(a, b, c)),  # the C library's, if the target has none

@@ -2,23 +2,20 @@
 
 from collections.abc import Hashable
 from importlib import import_module
+from typing import Any
 
 from dotfuse.codegen.llvm.builder import Module
 from dotfuse.targets.families import Target
 
-# By the spec's class: the module and the function that write it. They load at first use, which a warm cache avoids.
-_GENERATORS = {
-    "ContractionSpec": ("contraction", "emit_contraction"),
-    "LoopSpec": ("loop", "emit_loop"),
-    "MirrorSpec": ("mirror", "emit_mirror"),
-    "ScanSpec": ("scan", "emit_scan"),
-    "SortSpec": ("sort", "emit_sort"),
-    "SparseSpec": ("sparse", "emit_sparse"),
-}
-
 
 def generate(spec: Hashable, target: Target) -> str:
-    name, function = _GENERATORS[type(spec).__name__]
+    """A `LoopSpec` is written by `emit_loop` in `kernels/loop.py`, and so on."""
+    name = type(spec).__name__.removesuffix("Spec").lower()
+    return written_by(f"dotfuse.codegen.kernels.{name}", f"emit_{name}", target, spec)
+
+
+def written_by(module_name: str, function: str, target: Target, *settings: Any) -> str:
+    """Generators load at first use, which a warm cache avoids."""
     module = Module(target)
-    getattr(import_module(f"dotfuse.codegen.kernels.{name}"), function)(module, spec)
+    getattr(import_module(module_name), function)(module, *settings)
     return module.text()

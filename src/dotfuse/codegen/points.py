@@ -14,6 +14,7 @@ from dotfuse.nests.terms import Term
 from dotfuse.schedule.body import Body
 
 Point = Mapping[int, Index]  # an index for each axis whose loop has been entered
+Range = tuple[Index, Index]
 
 
 class Strided(NamedTuple):

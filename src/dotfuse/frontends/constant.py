@@ -1,6 +1,6 @@
 """Arrays that never change, so that compiled code may pack them once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -72,41 +72,23 @@ class Constant(NDArrayOperatorsMixin):
             raise AttributeError(f"a constant has no attribute {name!r}")
         return getattr(self.array, name)
 
-    def __getitem__(self, key: Any) -> Any:
-        return self.array[key]
-
     def __setitem__(self, key: Any, value: Any) -> None:
         raise _read_only()
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.array)
-
-    def __bool__(self) -> bool:
-        return bool(self.array)
-
-    def __int__(self) -> int:
-        return int(self.array)
-
-    def __float__(self) -> float:
-        return float(self.array)
-
-    def __complex__(self) -> complex:
-        return complex(self.array)
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> Any:
-        return self.array.__dlpack_device__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Constant, (self.array,)
 
     def __repr__(self) -> str:
         return f"constant({self.array!r})"
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments, **options: getattr(self.array, name)(*arguments, **options)
+
+
+# Python looks for these on the class, so `__getattr__` cannot supply them.
+for _name in ("getitem", "len", "iter", "bool", "int", "float", "complex", "dlpack", "dlpack_device"):
+    setattr(Constant, f"__{_name}__", _forwarded(f"__{_name}__"))
 
 
 def _read_only() -> ArgumentError:

@@ -8,6 +8,7 @@ from dotfuse.compiler import Compiled
 from dotfuse.errors import ArgumentError, DTypeError, UnsupportedError
 from dotfuse.program.steps import KernelInfo, Launch, leaves
 from dotfuse.reports.account import Account
+from dotfuse.runtime.loading.loader import assembly, llvm_ir
 
 if TYPE_CHECKING:
     from dotfuse.hlo.shapes import Structure
@@ -72,14 +73,10 @@ class Executable:
 
     def llvm_ir(self) -> str:
         """The LLVM IR of each distinct kernel."""
-        from dotfuse.runtime.loading.loader import llvm_ir
-
         return self._listing(llvm_ir, ";")
 
     def assembly(self) -> str:
         """The assembly of each distinct kernel."""
-        from dotfuse.runtime.loading.loader import assembly
-
         return self._listing(assembly, "#")
 
     def _listing(self, code_of: Callable[..., str], comment: str) -> str:

@@ -13,8 +13,26 @@ from dotfuse.primitives.formats.dtypes import ONEDNN_NAMES, as_dtype
 from dotfuse.primitives.graphs.chain import PostOp
 
 
-def abs() -> PostOp:
-    return PostOp("eltwise_abs")
+def _plain(name: str, meaning: str | None = None) -> Callable[[], PostOp]:
+    def post_op() -> PostOp:
+        return PostOp(kind)
+
+    kind = f"eltwise_{name}"
+    post_op.__name__, post_op.__qualname__, post_op.__doc__ = name, name, meaning
+    return post_op
+
+
+abs = _plain("abs")
+exp = _plain("exp")
+gelu_erf = _plain("gelu_erf")
+gelu_tanh = _plain("gelu_tanh")
+log = _plain("log")
+logistic = _plain("logistic")
+mish = _plain("mish", "x * tanh(log(1 + exp(x))).")
+round = _plain("round", "The nearest integer, with ties to even.")
+sqrt = _plain("sqrt")
+square = _plain("square")
+tanh = _plain("tanh")
 
 
 def clip(alpha: float, beta: float) -> PostOp:
@@ -32,18 +50,6 @@ def elu(alpha: float = 1.0) -> PostOp:
     return PostOp("eltwise_elu", alpha)
 
 
-def exp() -> PostOp:
-    return PostOp("eltwise_exp")
-
-
-def gelu_erf() -> PostOp:
-    return PostOp("eltwise_gelu_erf")
-
-
-def gelu_tanh() -> PostOp:
-    return PostOp("eltwise_gelu_tanh")
-
-
 def hardsigmoid(alpha: float = 1 / 6, beta: float = 0.5) -> PostOp:
     """alpha * x + beta, limited to [0, 1]."""
     return PostOp("eltwise_hardsigmoid", alpha, beta)
@@ -59,19 +65,6 @@ def linear(alpha: float = 1.0, beta: float = 0.0) -> PostOp:
     return PostOp("eltwise_linear", alpha, beta)
 
 
-def log() -> PostOp:
-    return PostOp("eltwise_log")
-
-
-def logistic() -> PostOp:
-    return PostOp("eltwise_logistic")
-
-
-def mish() -> PostOp:
-    """x * tanh(log(1 + exp(x)))."""
-    return PostOp("eltwise_mish")
-
-
 def pow(alpha: float = 1.0, beta: float = 1.0) -> PostOp:
     """alpha * x ** beta."""
     return PostOp("eltwise_pow", alpha, beta)
@@ -84,31 +77,14 @@ def relu(alpha: float = 0.0) -> PostOp:
     return PostOp("eltwise_leaky_relu", alpha)
 
 
-def round() -> PostOp:
-    """The nearest integer, with ties to even."""
-    return PostOp("eltwise_round")
-
-
 def soft_relu(alpha: float = 1.0) -> PostOp:
     """log(1 + exp(alpha * x)) / alpha."""
     return PostOp("eltwise_soft_relu", alpha)
 
 
-def sqrt() -> PostOp:
-    return PostOp("eltwise_sqrt")
-
-
-def square() -> PostOp:
-    return PostOp("eltwise_square")
-
-
 def swish(alpha: float = 1.0) -> PostOp:
     """x * logistic(alpha * x), which is SiLU by default."""
     return PostOp("eltwise_swish", alpha)
-
-
-def tanh() -> PostOp:
-    return PostOp("eltwise_tanh")
 
 
 def _binary(name: str, algorithm: str, meaning: str) -> Callable[[Any], PostOp]:

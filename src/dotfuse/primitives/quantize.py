@@ -10,6 +10,7 @@ from dotfuse.frontends.constant import snapshot
 from dotfuse.ir import ops
 from dotfuse.ir.build import cast, reshape, slice_dim, transpose
 from dotfuse.ir.graph import Node
+from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.ir.types import COMPLEX, F32, S32, DType, Shape
 from dotfuse.primitives.graphs.arithmetic import apply, working_dtype
 from dotfuse.primitives.matmul import matmul
@@ -103,7 +104,7 @@ def quantize(w: Any, kind: str = "int8", group_size: int | None = 32) -> Quantiz
         raise DTypeError(f"cannot quantise weights of {weights.dtype}")
     rows, columns = weights.shape
     group = _group_size(group_size, rows, _PER_WORD if kind == "int4" else 1)
-    groups, panels = -(-rows // group), -(-columns // PANEL)
+    groups, panels = ceil_div(rows, group), ceil_div(columns, PANEL)
 
     padded = np.zeros((groups * group, panels * PANEL), F32)
     with np.errstate(over="ignore"):
@@ -121,7 +122,7 @@ def quantize(w: Any, kind: str = "int8", group_size: int | None = 32) -> Quantiz
 
 
 def _group_size(given: Any, rows: int, multiple: int) -> int:
-    whole_column = -(-max(rows, 1) // multiple) * multiple
+    whole_column = round_up(max(rows, 1), multiple)
     if given is None:
         return whole_column
     if not hasattr(given, "__index__") or operator.index(given) < 1:

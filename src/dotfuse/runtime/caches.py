@@ -10,7 +10,6 @@ There is no lock. Each step is one operation on a dict, and a race can only drop
 """
 
 import itertools
-import os
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +19,7 @@ import numpy as np
 from dotfuse.ir.constants import owner_of
 from dotfuse.ir.graph import Graph
 from dotfuse.passes.rewrite import all_nodes
+from dotfuse.targets.host import host_memory
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -27,7 +27,7 @@ Value = TypeVar("Value")
 # Objects that allow weak references, each with the bytes that it takes.
 Holdings = Iterable[tuple[Any, int]]
 
-MOST_BYTES = min(256 << 20, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 32)
+MOST_BYTES = min(256 << 20, host_memory() // 32)
 _KEPT_AFTER_TRIM = 0.75  # a trim visits every entry, so it makes room for many
 _COPIES_OF_A_WEIGHT = 3  # the room that it earns: a snapshot, and panels of a type that is twice as wide
 _BYTES_PER_NODE = 600  # of Python objects, measured roughly

@@ -1,7 +1,6 @@
 """Loads the native call path, and wraps its functions as Python's own."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -12,7 +11,7 @@ from dotfuse.runtime.abi import records
 from dotfuse.runtime.abi.probes import check_layouts, numpy_table
 from dotfuse.runtime.abi.state import c_function, permanent, state
 from dotfuse.runtime.loading.loader import NativeSpec, load_kernels
-from dotfuse.targets.host import available_targets
+from dotfuse.targets.host import available_targets, host_memory
 
 _ALLOCATOR = ("memory_malloc", "memory_calloc", "memory_realloc", "memory_free")
 CORE = NativeSpec("call", "write_call_path", exports=("call", "hash_arguments", *_ALLOCATOR), resident=True)
@@ -29,7 +28,7 @@ class Core:
         code = load_kernels([CORE], available_targets()[0])[CORE]
         _describe_numpy()
         state.memory_handler = _memory_handler([code.addresses[name] for name in _ALLOCATOR])
-        state.idle_limit = min(_MOST_IDLE_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16)
+        state.idle_limit = min(_MOST_IDLE_BYTES, host_memory() // 16)
         self._call = _method("call", code.addresses["call"], records.FAST_CALL | records.KEYWORDS)
         hashing = _method("hash_arguments", code.addresses["hash_arguments"], records.FAST_CALL)
         self.hash_arguments: Callable[..., int] = _new_function(hashing, None, None)

@@ -11,17 +11,7 @@ from dotfuse.ir.layout import Layout
 from dotfuse.ir.types import C64, C128, F32, F64, INTEGERS, PRED, DType, Shape
 from dotfuse.program.steps import ProgramArray
 from dotfuse.runtime.abi import records
-from dotfuse.runtime.abi.records import (
-    ABSENT,
-    FIRST_ARGUMENT_SLOT,
-    WORD,
-    Guard,
-    NumberStorage,
-    PairRecord,
-    PickRecord,
-    Span,
-    WatchRecord,
-)
+from dotfuse.runtime.abi.records import ABSENT, FIRST_ARGUMENT_SLOT, WORD, Guard, NumberStorage, Span, WatchRecord
 from dotfuse.runtime.arrays import has_strides, is_addressable
 from dotfuse.runtime.encoding import Encoded
 
@@ -86,7 +76,7 @@ class EntryWriter:
         self.kept: list[Any] = [encoded]
         self.watches: list[WatchRecord] = []
         self.guards: list[Sequence[int]] = []
-        self.pairs: list[PairRecord] = []
+        self.pairs: list[records.PairRecord] = []
         self.spans: dict[int, Span] = {}  # by the routine's argument
 
     def guard_signature(self) -> None:
@@ -125,21 +115,17 @@ class EntryWriter:
             if position not in slot_of:
                 slot_of[position] = self._unused(position, example, on_death)
         for equal, pairs in ((True, same), (False, distinct)):
-            self.pairs += [PairRecord(slot_of[first], slot_of[second], equal) for first, second in pairs]
+            self.pairs += [records.PairRecord(slot_of[first], slot_of[second], equal) for first, second in pairs]
         if self.program.written:
             self._excuse_views_of_written(feeds, same)
 
     def watch(self, watch: Item | Attribute) -> None:
         holder, key, expected = watch
         self.kept.append(watch)
+        kind = records.WATCH_ITEM if isinstance(watch, Item) else records.WATCH_ATTRIBUTE
+        place, null = id(holder), ABSENT
         if isinstance(watch, Attribute) and (field := records.ATTRIBUTES.get((type(holder), key))):
-            kind, place, null = records.WATCH_WORD, id(holder) + WORD * field[0], field[1]
-        else:
-            kind, place, null = (
-                records.WATCH_ITEM if isinstance(watch, Item) else records.WATCH_ATTRIBUTE,
-                id(holder),
-                ABSENT,
-            )
+            kind, place, null = records.WATCH_WORD, place + WORD * field[0], field[1]
         self.watches.append(WatchRecord(kind, place, id(key), 0 if expected is null else id(expected)))
 
     def entry(self, threads: int = 0, returns: Returns = None, finish: Callable[..., Any] | None = None) -> CallEntry:
@@ -173,11 +159,11 @@ class EntryWriter:
         self.slots += count
         return self.slots - count
 
-    def _pick(self, choice: Result | Argument) -> PickRecord:
+    def _pick(self, choice: Result | Argument) -> records.PickRecord:
         if isinstance(choice, Argument):
-            return PickRecord(records.PICK_ARGUMENT, range(self.arguments)[choice.position])
+            return records.PickRecord(records.PICK_ARGUMENT, range(self.arguments)[choice.position])
         slot = self.encoded.first_object_slot + range(len(self.program.results))[choice.number]
-        return PickRecord(records.PICK_SCALAR if choice.scalar else records.PICK_RESULT, slot)
+        return records.PickRecord(records.PICK_SCALAR if choice.scalar else records.PICK_RESULT, slot)
 
     def _array(self, source: int, slot: int, dtype: DType, shape: Shape, strides: Sequence[int]) -> None:
         flags = records.ALIGNED | records.WRITEABLE * (slot - FIRST_ARGUMENT_SLOT in self.program.written)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dotfuse.ir.layout import round_up
 from dotfuse.ir.types import F32, F64, DType
 from dotfuse.program.steps import Address, KernelInfo, Launch, Program, Space
 from dotfuse.runtime.abi.records import WORD
@@ -30,10 +31,6 @@ class Limits(NamedTuple):
     flops: dict[DType, float]  # operations a second, by the factors' type; a multiply-add counts as two
     bandwidths: dict[str, float]  # bytes read a second from "L2", "L3" and "DRAM"
 
-    @property
-    def bandwidth(self) -> float:
-        return self.bandwidths["DRAM"]
-
 
 def measure_limits() -> Limits:
     """Measure afresh, on the current target and thread count. Other work on the machine lowers the readings."""
@@ -56,7 +53,7 @@ def _arithmetic(target: Target, threads: int, dtype: DType, mac: Mac | None) -> 
 
 def _reading(target: Target, threads: int, size: int, repeats: int) -> float:
     """Bytes a second, where each thread reads `size` bytes of its own."""
-    size += -size % _PAGE
+    size = round_up(size, _PAGE)
     memory = np.ones(threads * size + _PAGE, np.uint8)  # untouched pages would all be one page of zeros
     spec = NativeSpec("peaks", "write_reading")
     seconds = _least_seconds(spec, target, threads, memory[-address_of(memory) % _PAGE :], repeats, size // WORD)

@@ -64,6 +64,11 @@ def host_target() -> Target:
     return [target for target in available if names.index(target.name) <= names.index(cap)][-1]
 
 
+def host_memory() -> int:
+    """In bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 @cache
 def host_caches() -> Caches:
     """The sizes that Linux reports, or modest defaults."""

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from dotfuse.cli.bench import attributes, values
@@ -27,8 +28,7 @@ class Choice(NamedTuple):
     value: Any
 
 
-def _single(parse: Callable[[str], Any], default: str = "") -> Option:
-    return Option(parse, default, is_list=False)
+_single = partial(Option, is_list=False)
 
 
 def _mode(text: str) -> str:

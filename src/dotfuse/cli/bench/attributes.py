@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from dotfuse.cli.bench import values
@@ -82,12 +83,8 @@ def _scale(text: str) -> float:
     return float(text)
 
 
-def scales(text: str) -> dict[str, Quantisation]:
-    return _quantisation(_scale, "f32", text)
-
-
-def zero_points(text: str) -> dict[str, Quantisation]:
-    return _quantisation(values.integer, "s32", text)
+scales = partial(_quantisation, _scale, "f32")
+zero_points = partial(_quantisation, values.integer, "s32")
 
 
 def post_ops(text: str) -> tuple[PostOpOption, ...]:

@@ -1,7 +1,6 @@
 """Run one case in its mode."""
 
 import math
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from dotfuse.cli.bench.report import Measurement, Outcome
 from dotfuse.cli.bench.values import LACKING_TYPES
 from dotfuse.errors import DotfuseError, UnsupportedError
 from dotfuse.runtime.parallel.threads import get_num_threads, set_num_threads
-from dotfuse.targets.host import host_caches, host_target
+from dotfuse.targets.host import host_caches, host_memory, host_target
 
 _LACKING_OPTIONS = {
     "encoding": "sparse encodings",
@@ -90,7 +89,7 @@ def _reasons_to_skip(case: Case) -> Iterator[str]:
         if case.option("sdt")[0] != case.option("ddt") or not same_tag:
             yield "Invalid case: in place, with another type or tag"
     elements = sum(map(math.prod, (*case.problem.shapes[:2], result_shape(case))))
-    room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if case.option("mem-check") else _ADDRESSABLE_BYTES
+    room = host_memory() if case.option("mem-check") else _ADDRESSABLE_BYTES
     if elements * _BYTES_PER_ELEMENT > room:
         yield "Not enough RAM"
 

@@ -14,6 +14,7 @@ Value = TypeVar("Value")
 
 TYPES = ("f64", "f32", "bf16", "f16", "f8_e5m2", "f8_e4m3", "s32", "s8", "u8", "s4", "u4")
 LACKING_TYPES = ("f4_e2m1", "f4_e3m0", "e8m0", "s2", "u2", "u3")
+_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 class Problem(NamedTuple):
@@ -34,12 +35,8 @@ def count(text: str) -> int:
     return int(text)
 
 
-def is_number(text: str) -> bool:
-    return re.fullmatch(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?", text) is not None
-
-
 def number(text: str) -> float:
-    if not is_number(text) or not math.isfinite(float(text)):
+    if not _NUMBER.fullmatch(text) or not math.isfinite(float(text)):
         raise ParseError(f"{text!r} is not a number")
     return float(text)
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotfuse.codegen.entry import Entry
-from dotfuse.codegen.kernels.panels import Panel, Panels, Range
+from dotfuse.codegen.kernels.panels import Panel, Panels
 from dotfuse.codegen.kernels.tile import RegisterTile
 from dotfuse.codegen.lanes import LaneSpan
 from dotfuse.codegen.llvm.builder import Module, Variable
 from dotfuse.codegen.llvm.values import Index, Pointer, Value
-from dotfuse.codegen.points import Evaluator, Point, Strided, coordinates
+from dotfuse.codegen.points import Evaluator, Point, Range, Strided, coordinates
 from dotfuse.ir.types import BF16, S64, U8
 from dotfuse.nests.nest import FREE, ROW, Packing, Product
 from dotfuse.schedule.products.kernel import ContractionSpec, RowPrefetch

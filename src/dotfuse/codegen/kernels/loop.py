@@ -11,12 +11,10 @@ from dotfuse.codegen.entry import Entry
 from dotfuse.codegen.lanes import LaneSpan, interleaved, transposed
 from dotfuse.codegen.llvm.builder import Module, Variable
 from dotfuse.codegen.llvm.values import Index, Value
-from dotfuse.codegen.points import Evaluator, Point, Strided, coordinates
+from dotfuse.codegen.points import Evaluator, Point, Range, Strided, coordinates
 from dotfuse.ir.types import U8
 from dotfuse.nests.nest import FREE, SUMMED, Product
 from dotfuse.schedule.loops.kernel import LoopSpec, Stores, Tail
-
-Range = tuple[Index, Index]
 
 
 class _Vector(NamedTuple):

@@ -8,14 +8,12 @@ from typing import NamedTuple
 from dotfuse.codegen.conversions import convert
 from dotfuse.codegen.lanes import LaneSpan, interleaved, transposed
 from dotfuse.codegen.llvm.values import Index, Value
-from dotfuse.codegen.points import Evaluator, Point, Strided
+from dotfuse.codegen.points import Evaluator, Point, Range, Strided
 from dotfuse.ir.types import U8, U32
 from dotfuse.nests.nest import COLUMN, SUMMED, needed
 from dotfuse.schedule.products.kernel import PanelSpec
 
 _UNROLLED_STEPS = 8
-
-Range = tuple[Index, Index]
 
 
 class Panel(NamedTuple):

@@ -25,7 +25,7 @@ class RegisterTile:
         for at, totals in zip(rows, self.sums, strict=True):
             factors = self._broadcast(at, count)
             for total, vector in zip(totals, panel, strict=True):
-                total.set(_multiply_add(self.b, self.tiling.mac, factors, vector, total.get()))
+                total.set(multiply_add(self.b, self.tiling.mac, factors, vector, total.get()))
 
     def values(self) -> list[list[Value]]:
         return [[total.get() for total in row] for row in self.sums]
@@ -42,10 +42,10 @@ class RegisterTile:
         return b.splat(word, self.lanes).bitcast(at.dtype)
 
 
-def _multiply_add(b: Builder, mac: Mac | None, x: Value, y: Value, total: Value) -> Value:
+def multiply_add(b: Builder, mac: Mac | None, x: Value, y: Value, total: Value) -> Value:
     if mac is None:
         return b.multiply_add(x, y, total)
-    kind = f"<{x.lanes} x {mac.element}>"
+    kind = f"<{total.lanes * mac.depth} x {mac.element}>"
     factors: list[Operand] = []
     for factor in (x, y) if x.dtype == mac.lhs and x.dtype != y.dtype else (y, x):
         ref, depth = b.pure(f"bitcast {factor} to {kind}", factor)

@@ -9,7 +9,7 @@ other vectors are never moved, and a variable holds them in parts.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -378,6 +378,14 @@ class Builder:
         with self._scope(guarded=True) as body:
             yield f"{name}.end"
         self.write(f"br label %{name}", f"{name}:", *body, f"br label %{name}", f"{name}.end:")
+
+    @contextmanager
+    def loop_while(self, holds: Callable[[], Value]) -> Iterator[None]:
+        """`holds()` writes the test."""
+        with self.forever() as end:
+            with self.when(~holds()):
+                self.jump(end)
+            yield
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -7,6 +7,7 @@ shuffled and selected. Arithmetic is for pred, integers, f32 and f64.
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,16 @@ class Pointer(Operand):
         return Pointer(self.b, self.ref, "ptr", dtype, self.depth)
 
 
+def _operator(
+    floating: str, signed: str, unsigned: str, gives: DType | None = None, *, reflected: bool = False
+) -> Callable[[Value, Any], Value]:
+    def write(x: Value, other: Any) -> Value:
+        opcode = x._pick(floating, signed, unsigned)
+        return x._binary(opcode, other, x, gives) if reflected else x._binary(opcode, x, other, gives)
+
+    return write
+
+
 class Value(Operand):
     """A scalar, or a vector of any number of lanes. Scalars and Python numbers spread to fit the other operand."""
 
@@ -111,72 +122,41 @@ class Value(Operand):
     def __sub__(self, other: Any) -> Value:
         return self if self._is_integer(other, 0) else self._binary(self._pick("fsub", "sub", "sub"), self, other)
 
-    def __rsub__(self, other: Any) -> Value:
-        return self._binary(self._pick("fsub", "sub", "sub"), other, self)
-
     def __mul__(self, other: Any) -> Value:
         return self if self._is_integer(other, 1) else self._binary(self._pick("fmul", "mul", "mul"), self, other)
-
-    def __truediv__(self, other: Any) -> Value:
-        return self._binary("fdiv", self, other)
-
-    def __rtruediv__(self, other: Any) -> Value:
-        return self._binary("fdiv", other, self)
 
     def __floordiv__(self, other: Any) -> Value:
         """The machine's division: it rounds towards zero, and may trap."""
         return self if self._is_integer(other, 1) else self._binary(self._pick("", "sdiv", "udiv"), self, other)
 
-    def __rfloordiv__(self, other: Any) -> Value:
-        return self._binary(self._pick("", "sdiv", "udiv"), other, self)
-
-    def __mod__(self, other: Any) -> Value:
-        return self._binary(self._pick("", "srem", "urem"), self, other)
-
-    def __rmod__(self, other: Any) -> Value:
-        return self._binary(self._pick("", "srem", "urem"), other, self)
-
-    def __and__(self, other: Any) -> Value:
-        return self._binary("and", self, other)
-
-    def __or__(self, other: Any) -> Value:
-        return self._binary("or", self, other)
-
-    def __xor__(self, other: Any) -> Value:
-        return self._binary("xor", self, other)
-
-    def __lshift__(self, other: Any) -> Value:
-        return self._binary("shl", self, other)
-
-    def __rshift__(self, other: Any) -> Value:
-        return self._binary(self._pick("", "ashr", "lshr"), self, other)
-
+    __rsub__ = _operator("fsub", "sub", "sub", reflected=True)
+    __truediv__ = _operator("fdiv", "", "")
+    __rtruediv__ = _operator("fdiv", "", "", reflected=True)
+    __rfloordiv__ = _operator("", "sdiv", "udiv", reflected=True)
+    __mod__ = _operator("", "srem", "urem")
+    __rmod__ = _operator("", "srem", "urem", reflected=True)
+    __and__ = _operator("", "and", "and")
+    __or__ = _operator("", "or", "or")
+    __xor__ = _operator("", "xor", "xor")
+    __lshift__ = _operator("", "shl", "shl")
+    __rshift__ = _operator("", "ashr", "lshr")
+    __lt__ = _operator("fcmp olt", "icmp slt", "icmp ult", PRED)
+    __le__ = _operator("fcmp ole", "icmp sle", "icmp ule", PRED)
+    __gt__ = _operator("fcmp ogt", "icmp sgt", "icmp ugt", PRED)
+    __ge__ = _operator("fcmp oge", "icmp sge", "icmp uge", PRED)
+    eq = _operator("fcmp oeq", "icmp eq", "icmp eq", PRED)
+    ne = _operator("fcmp une", "icmp ne", "icmp ne", PRED)  # true where either side is NaN
     __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
 
     def __neg__(self) -> Value:
         return self.b.compute(f"fneg {self}", self.dtype, self.lanes, self) if self.dtype in (F32, F64) else 0 - self
 
+    def __abs__(self) -> Value:
+        """Of a float."""
+        return self.b.intrinsic("fabs", self)
+
     def __invert__(self) -> Value:
         return self ^ -1
-
-    def __lt__(self, other: Any) -> Value:
-        return self._binary(self._pick("fcmp olt", "icmp slt", "icmp ult"), self, other, PRED)
-
-    def __le__(self, other: Any) -> Value:
-        return self._binary(self._pick("fcmp ole", "icmp sle", "icmp ule"), self, other, PRED)
-
-    def __gt__(self, other: Any) -> Value:
-        return self._binary(self._pick("fcmp ogt", "icmp sgt", "icmp ugt"), self, other, PRED)
-
-    def __ge__(self, other: Any) -> Value:
-        return self._binary(self._pick("fcmp oge", "icmp sge", "icmp uge"), self, other, PRED)
-
-    def eq(self, other: Any) -> Value:
-        return self._binary(self._pick("fcmp oeq", "icmp eq", "icmp eq"), self, other, PRED)
-
-    def ne(self, other: Any) -> Value:
-        """True where either side is NaN."""
-        return self._binary(self._pick("fcmp une", "icmp ne", "icmp ne"), self, other, PRED)
 
     def cast(self, dtype: DType) -> Value:
         """LLVM's plain conversion. A float that is out of an integer's range gives an undefined value."""

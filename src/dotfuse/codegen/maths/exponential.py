@@ -1,24 +1,13 @@
-"""exp, and the functions that are built on it."""
+"""Powers of two, exp, and the functions that are built on them."""
 
 import math
 from typing import NamedTuple
 
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.coefficients import EXP, EXP_SHORT, EXP_TABLE
-from dotfuse.codegen.maths.floats import (
-    FORMATS,
-    at_least,
-    at_most,
-    bits,
-    magnitude,
-    polynomial,
-    power_of_two,
-    scaled,
-    with_exponent_field,
-    with_sign,
-)
+from dotfuse.codegen.maths.floats import FORMATS, at_least, at_most, bits, polynomial, with_sign
 from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths, look_up
-from dotfuse.ir.types import F32, F64
+from dotfuse.ir.types import F32, F64, DType
 
 # log(2) in two parts. The first is so short that its product with any exponent is exact.
 LN2 = {F32: (0.693145751953125, 1.4286068203094173e-06), F64: (0.6931471803691238, 1.9082149292705877e-10)}
@@ -26,6 +15,30 @@ LN2 = {F32: (0.693145751953125, 1.4286068203094173e-06), F64: (0.693147180369123
 # underflow that stalls some CPUs.
 EXP_LIMIT = {F32: 176.0, F64: 1418.0}
 _SMALLER_MAGNITUDE = 0b0010  # a control byte of vrangeps
+
+
+def power_of_two(exponent: Value, dtype: DType) -> Value:
+    """Only the low bits of the integer `exponent` count, and the result must be a normal number."""
+    return with_exponent_field(exponent + FORMATS[dtype].bias, dtype)
+
+
+def with_exponent_field(biased: Value, dtype: DType) -> Value:
+    """The power of two whose exponent's field is the low bits of `biased`, or zero if those are."""
+    return (biased << FORMATS[dtype].mantissa_bits).bitcast(dtype)
+
+
+def scaled(x: Value, n: Value, biased: Value | None = None) -> Value:
+    """x * 2^n with one rounding, for x near 1 and a whole n that is within twice the exponent's range.
+
+    `biased` may give an integer whose low bits hold n plus twice the exponent's bias.
+    """
+    if has_table_maths(x.b):
+        return by_register(lambda *operands: avx512("scalef", *operands), x, n)
+    form = FORMATS[x.dtype]
+    # Half of n lands in the exponent's field, and is rounded down for one factor and up for the other.
+    biased = bits(n + (form.rounder + 2 * form.bias)) if biased is None else biased
+    half, unit = biased << form.mantissa_bits - 1, 1 << form.mantissa_bits
+    return x * (half & -unit).bitcast(x.dtype) * (half + unit // 2 & -unit).bitcast(x.dtype)
 
 
 class Reduced(NamedTuple):
@@ -91,11 +104,11 @@ def expm1(x: Value) -> Value:
     reduced = Reduced.of(at_most(at_least(x, -40), largest))
     # 2^n can overflow where the result does not, so this works on halves.
     half = power_of_two(reduced.exponent - 1, x.dtype)
-    return b.select(magnitude(x) < 2.0**-54, x, reduced.expm1_times(half, half - 0.5) * 2)
+    return b.select(abs(x) < 2.0**-54, x, reduced.expm1_times(half, half - 0.5) * 2)
 
 
 def logistic(x: Value) -> Value:
-    small = exp(-magnitude(x), up_to_zero=True)
+    small = exp(-abs(x), up_to_zero=True)
     # This is top / (1 + small), in a form where the division's error is a small part of the result.
     top = x.b.select(x < 0, small, 1)
     return x.b.multiply_add(-top, small / (small + 1), top)
@@ -104,7 +117,7 @@ def logistic(x: Value) -> Value:
 def _hyperbolic(x: Value, sign: int) -> Value:
     """(exp(|x|) + sign * exp(-|x|)) / 2, by the addition formula on n log(2) and r."""
     b = x.b
-    n, _, head, tail, r = Reduced.of(at_most(magnitude(x), EXP_LIMIT[x.dtype]))
+    n, _, head, tail, r = Reduced.of(at_most(abs(x), EXP_LIMIT[x.dtype]))
     square = r * r
     cosh_rest = square * polynomial(square, EXP[x.dtype][0::2])
     sinh_rest = b.multiply_add(square * r, polynomial(square, EXP[x.dtype][1::2]), tail)
@@ -117,7 +130,7 @@ def _hyperbolic(x: Value, sign: int) -> Value:
 
 
 def sinh(x: Value) -> Value:
-    return x.b.select(magnitude(x) < 2.0**-27, x, with_sign(_hyperbolic(x, -1), x))
+    return x.b.select(abs(x) < 2.0**-27, x, with_sign(_hyperbolic(x, -1), x))
 
 
 def cosh(x: Value) -> Value:

@@ -1,11 +1,10 @@
-"""The parts of a float, rounding to whole numbers, and arithmetic that keeps its rounding errors."""
+"""The parts of a float, polynomials, and rounding to whole numbers."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dotfuse.codegen.llvm.values import Value
-from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths
 from dotfuse.ir.types import F32, F64, PRED, S32, S64, DType, unsigned_like
 from dotfuse.targets.families import Ability
 
@@ -25,15 +24,9 @@ FORMATS = {F32: Format(S32, 23, 127), F64: Format(S64, 52, 1023)}
 
 _IN_ORDER, _LONG = 5, 6  # the low terms of a polynomial, which decide its rounding, and enough others to split
 
-Pair = tuple[Value, Value]  # a sum that is left unevaluated, with the larger part first
-
 
 def bits(x: Value) -> Value:
     return x.bitcast(FORMATS[x.dtype].integer)
-
-
-def magnitude(x: Value) -> Value:
-    return x.b.intrinsic("fabs", x)
 
 
 def square_root(x: Value) -> Value:
@@ -77,31 +70,7 @@ def polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
     return total
 
 
-def power_of_two(exponent: Value, dtype: DType) -> Value:
-    """Only the low bits of the integer `exponent` count, and the result must be a normal number."""
-    return with_exponent_field(exponent + FORMATS[dtype].bias, dtype)
-
-
-def with_exponent_field(biased: Value, dtype: DType) -> Value:
-    """The power of two whose exponent's field is the low bits of `biased`, or zero if those are."""
-    return (biased << FORMATS[dtype].mantissa_bits).bitcast(dtype)
-
-
-def scaled(x: Value, n: Value, biased: Value | None = None) -> Value:
-    """x * 2^n with one rounding, for x near 1 and a whole n that is within twice the exponent's range.
-
-    `biased` may give an integer whose low bits hold n plus twice the exponent's bias.
-    """
-    if has_table_maths(x.b):
-        return by_register(lambda *operands: avx512("scalef", *operands), x, n)
-    form = FORMATS[x.dtype]
-    # Half of n lands in the exponent's field, and is rounded down for one factor and up for the other.
-    biased = bits(n + (form.rounder + 2 * form.bias)) if biased is None else biased
-    half, unit = biased << form.mantissa_bits - 1, 1 << form.mantissa_bits
-    return x * (half & -unit).bitcast(x.dtype) * (half + unit // 2 & -unit).bitcast(x.dtype)
-
-
-def decomposed(x: Value, least: float) -> Pair:
+def decomposed(x: Value, least: float) -> tuple[Value, Value]:
     """The m in [least, 2 * least) and the whole e for which a positive, finite x is m * 2^e."""
     b, form = x.b, FORMATS[x.dtype]
     is_subnormal = x < 2.0 ** (1 - form.bias)
@@ -122,7 +91,7 @@ def round_to_even(x: Value) -> Value:
     if _has_rounding(x):
         return x.b.intrinsic("roundeven", x)
     whole = 2.0 ** FORMATS[x.dtype].mantissa_bits
-    return x.b.select(magnitude(x) < whole, with_sign(magnitude(x) + whole - whole, x), x)
+    return x.b.select(abs(x) < whole, with_sign(abs(x) + whole - whole, x), x)
 
 
 def floor(x: Value) -> Value:
@@ -138,42 +107,8 @@ def ceil(x: Value) -> Value:
 
 def round_away(x: Value) -> Value:
     just_under_half = 0.5 - 2.0 ** -(FORMATS[x.dtype].mantissa_bits + 2)
-    return with_sign(floor(magnitude(x) + just_under_half), x)
+    return with_sign(floor(abs(x) + just_under_half), x)
 
 
 def is_finite(x: Value) -> Value:
-    return magnitude(x) < math.inf
-
-
-def ordered_sum(large: Any, small: Value) -> Pair:
-    """The rounded sum and its error, where `large` is zero or has at least the exponent of `small`."""
-    total = large + small
-    return total, small - (total - large)
-
-
-def exact_sum(x: Value, y: Value) -> Pair:
-    total = x + y
-    from_y = total - x
-    return total, (x - (total - from_y)) + (y - from_y)
-
-
-def halves(x: Value) -> Pair:
-    """The leading half of the mantissa, and the rest."""
-    high = (bits(x) & -(1 << FORMATS[x.dtype].mantissa_bits // 2 + 1)).bitcast(x.dtype)
-    return high, x - high
-
-
-def exact_product(x: Value, y: Any) -> Pair:
-    """The rounded product and its error. Without FMA, the error's own last bits may be wrong."""
-    x, y = x.b.matched(x, y)
-    product = x * y
-    if x.b.target.has_fma:
-        return product, x.b.multiply_add(x, y, -product)
-    (x_high, x_low), (y_high, y_low) = halves(x), halves(y)
-    return product, x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
-
-
-def exact_quotient(top: Pair, bottom: Pair) -> Pair:
-    quotient = top[0] / bottom[0]
-    product, error = exact_product(quotient, bottom[0])
-    return quotient, (top[0] - product - error + top[1] - quotient * bottom[1]) / bottom[0]
+    return abs(x) < math.inf

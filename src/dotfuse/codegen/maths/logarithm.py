@@ -7,17 +7,8 @@ from typing import Any
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.coefficients import ATANH, LOG, LOG_SHORT, LOG_TABLE
 from dotfuse.codegen.maths.exponential import LN2
-from dotfuse.codegen.maths.floats import (
-    FORMATS,
-    decomposed,
-    exact_product,
-    exact_sum,
-    magnitude,
-    ordered_sum,
-    polynomial,
-    square_root,
-    with_sign,
-)
+from dotfuse.codegen.maths.floats import FORMATS, decomposed, polynomial, square_root, with_sign
+from dotfuse.codegen.maths.pairs import exact_product, exact_sum, ordered_sum
 from dotfuse.codegen.maths.vectors import avx512, by_register, has_table_maths, look_up
 from dotfuse.ir.types import F32
 
@@ -93,7 +84,7 @@ def _log_of_sum(x: Value, y: Any, error: Any = 0, doublings: Value | None = None
 
 
 def log1p(x: Value) -> Value:
-    return x.b.select(magnitude(x) < 2.0**-54, x, _log_of_sum(x, 1))
+    return x.b.select(abs(x) < 2.0**-54, x, _log_of_sum(x, 1))
 
 
 def _log1p_or_doubled(x: Value, first: Value, second: Value) -> Value:
@@ -105,7 +96,7 @@ def _log1p_or_doubled(x: Value, first: Value, second: Value) -> Value:
 
 
 def asinh(x: Value) -> Value:
-    size, square = magnitude(x), x * x
+    size, square = abs(x), x * x
     found = _log1p_or_doubled(size, size, square / (square_root(square + 1) + 1))
     return x.b.select(size < 1 / _HUGE, x, with_sign(found, x))
 
@@ -116,7 +107,7 @@ def acosh(x: Value) -> Value:
 
 
 def atanh(x: Value) -> Value:
-    b, size = x.b, magnitude(x)
+    b, size = x.b, abs(x)
     twice = size + size
     ratio, lost = exact_sum(twice, twice * size / (1 - size))
     found = b.select(size > 1, math.nan, _log_of_sum(ratio, 1, lost) * 0.5)

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.floats import FORMATS, bits, either_is_nan
@@ -29,14 +30,6 @@ def compare(x: Value, y: Value, direction: str, total_order: bool = False) -> Va
     return _DIRECTIONS[direction](x, y)
 
 
-def maximum(x: Value, y: Value) -> Value:
-    return _extreme(x, y, largest=True)
-
-
-def minimum(x: Value, y: Value) -> Value:
-    return _extreme(x, y, largest=False)
-
-
 def _extreme(x: Value, y: Value, *, largest: bool) -> Value:
     b, name = x.b, "max" if largest else "min"
     if x.dtype not in FORMATS:
@@ -61,3 +54,6 @@ def _extreme(x: Value, y: Value, *, largest: bool) -> Value:
     if largest:
         return b.select(either_is_nan(x, y), -1, one & other).bitcast(x.dtype)
     return (one | other).bitcast(x.dtype)
+
+
+maximum, minimum = partial(_extreme, largest=True), partial(_extreme, largest=False)

@@ -4,27 +4,21 @@ import math
 
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.codegen.maths.coefficients import ATANH_LONG, EXP
-from dotfuse.codegen.maths.exponential import EXP_LIMIT, LN2, Reduced, bounded, exp
+from dotfuse.codegen.maths.exponential import EXP_LIMIT, LN2, Reduced, bounded, exp, scaled
 from dotfuse.codegen.maths.floats import (
-    Pair,
     at_least,
     bits,
     decomposed,
-    exact_product,
-    exact_quotient,
     floor,
-    halves,
     is_finite,
-    magnitude,
-    ordered_sum,
     polynomial,
-    scaled,
     square_root,
     times_sign,
     with_sign,
 )
 from dotfuse.codegen.maths.integers import whole_power
 from dotfuse.codegen.maths.logarithm import log, with_log_limits
+from dotfuse.codegen.maths.pairs import Pair, exact_product, exact_quotient, halves, ordered_sum
 from dotfuse.codegen.maths.vectors import any_lane, outlined
 from dotfuse.ir.types import F32, F64
 
@@ -36,7 +30,7 @@ def rsqrt(x: Value) -> Value:
 
 
 def cbrt(x: Value) -> Value:
-    size = magnitude(x)
+    size = abs(x)
     guess = exp(log(size) * (1 / 3))
     root = x.b.multiply_add(size / (guess * guess) - guess, 1 / 3, guess)
     return x.b.select((size > 0) & is_finite(x), with_sign(root, x), x)
@@ -65,7 +59,7 @@ def _positive_power(x: Value, y: Value) -> Value:
         return exp(log(x.cast(F64)) * y.cast(F64)).cast(F32)
     high, low = _long_log(x)
     product, error = exact_product(with_log_limits(x, high), y)
-    error = b.select(magnitude(product) < EXP_LIMIT[F64], b.multiply_add(low, y, error), 0)
+    error = b.select(abs(product) < EXP_LIMIT[F64], b.multiply_add(low, y, error), 0)
     n, _, head, tail, r = Reduced.of(bounded(product))
     r += error
     return scaled(b.multiply_add(r * r, polynomial(r, EXP[F64]), tail + error) + head + 1, n)
@@ -73,7 +67,7 @@ def _positive_power(x: Value, y: Value) -> Value:
 
 @outlined
 def _power(x: Value, y: Value) -> Value:
-    b, size = x.b, magnitude(x)
+    b, size = x.b, abs(x)
     found = b.select(y.eq(0) | size.eq(1) & y.eq(y) | x.eq(1), 1, _positive_power(size, y))
     is_whole = floor(y).eq(y)
     is_odd = is_whole & floor(y * 0.5).ne(y * 0.5)
@@ -85,7 +79,7 @@ def power(x: Value, y: Value) -> Value:
     if y.known == 2:
         return x * x
     if y.known == 0.5:
-        return x.b.select(x.eq(-math.inf), math.inf, magnitude(square_root(x)))
+        return x.b.select(x.eq(-math.inf), math.inf, abs(square_root(x)))
     if x.dtype == F32 and y.known in range(-6, 7):  # an f64 holds any such power, with bits to spare
         product = whole_power(x.cast(F64), abs(int(y.known)))
         return (1 / product if y.known < 0 else product).cast(F32)
@@ -95,8 +89,8 @@ def power(x: Value, y: Value) -> Value:
 @outlined
 def _remainder(x: Value, y: Value) -> Value:
     """Long division of f64s, some 24 bits at a step, so that every product is exact."""
-    b, divisor = x.b, magnitude(y)
-    left = b.variable(b.select(is_finite(x) & (divisor > 0), magnitude(x), math.nan))
+    b, divisor = x.b, abs(y)
+    left = b.variable(b.select(is_finite(x) & (divisor > 0), abs(x), math.nan))
     mantissa, _ = decomposed(divisor, 1)
     with b.forever() as done:
         now = left.get()

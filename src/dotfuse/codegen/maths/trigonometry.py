@@ -6,21 +6,8 @@ from typing import NamedTuple
 from dotfuse.codegen.llvm.builder import Builder
 from dotfuse.codegen.llvm.values import Pointer, Value
 from dotfuse.codegen.maths.coefficients import ASIN, ATAN, COS, SIN, TWO_OVER_PI
-from dotfuse.codegen.maths.floats import (
-    FORMATS,
-    Pair,
-    bits,
-    exact_product,
-    exact_quotient,
-    exact_sum,
-    is_finite,
-    magnitude,
-    ordered_sum,
-    polynomial,
-    square_root,
-    times_sign,
-    with_sign,
-)
+from dotfuse.codegen.maths.floats import FORMATS, bits, is_finite, polynomial, square_root, times_sign, with_sign
+from dotfuse.codegen.maths.pairs import Pair, exact_product, exact_quotient, exact_sum, ordered_sum
 from dotfuse.codegen.maths.vectors import any_lane, outlined
 from dotfuse.ir.types import F32, F64, S64, U8
 
@@ -111,7 +98,7 @@ def _sine_and_cosine(angle: _Angle) -> tuple[Pair, Pair]:
 
 def _sine(x: Value, ahead: int) -> Value:
     """sin(|x| + ahead * pi / 2)"""
-    angle = _reduce(magnitude(x))
+    angle = _reduce(abs(x))
     quarters = angle.quarters + ahead
     sine, cosine = (high + low for high, low in _sine_and_cosine(angle))
     return times_sign(x.b.select((quarters & 1).eq(0), sine, cosine), quarters << 8 * x.dtype.itemsize - 2)
@@ -129,13 +116,13 @@ def cos(x: Value) -> Value:
 
 @outlined
 def _tan(x: Value) -> Value:
-    b, angle = x.b, _reduce(magnitude(x))
+    b, angle = x.b, _reduce(abs(x))
     sine, cosine = (ordered_sum(*pair) for pair in _sine_and_cosine(angle))
     is_even = (angle.quarters & 1).eq(0)
     top = b.select(is_even, sine[0], -cosine[0]), b.select(is_even, sine[1], -cosine[1])
     bottom = b.select(is_even, cosine[0], sine[0]), b.select(is_even, cosine[1], sine[1])
     high, low = exact_quotient(top, bottom)
-    return b.select(magnitude(x) < _TINY, x, times_sign(high + low, x))
+    return b.select(abs(x) < _TINY, x, times_sign(high + low, x))
 
 
 def tan(x: Value) -> Value:
@@ -154,7 +141,7 @@ def _either(condition: Value, on_true: float | Value, on_false: float | Value, l
 
 def _small_arcsine(x: Value) -> tuple[Value, Pair]:
     """Whether |x| is under a half. If so asin(|x|), and otherwise acos(|x|) / 2."""
-    b, size = x.b, magnitude(x)
+    b, size = x.b, abs(x)
     is_small = size < 0.5
     square = b.select(is_small, x * x, b.multiply_add(size, -0.5, 0.5))
     s = b.select(is_small, size, square_root(square))
@@ -173,7 +160,7 @@ def acos(x: Value) -> Value:
 
 
 def atan2(y: Value, x: Value) -> Value:
-    b, rise, run = x.b, magnitude(y), magnitude(x)
+    b, rise, run = x.b, abs(y), abs(x)
     is_steep, is_left = rise > run, bits(x) < 0
     q = b.select(is_steep, run, rise) / b.select(is_steep, rise, run)
     q = b.select(rise.eq(run), _either(rise.eq(0), 0, 1, x), q)  # two zeros, or two infinities

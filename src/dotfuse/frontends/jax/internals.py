@@ -20,6 +20,7 @@ __all__ = ["ArrayImpl", "SingleDeviceSharding", "batched_device_put", "is_untrac
 
 batched_device_put = xla_client.batched_device_put
 is_untraced = core.trace_state_clean
+physical = core.physical_aval  # the array that holds a value: a PRNG key is a last dim of words
 trace_context = config.trace_context  # every setting that a trace depends on
 
 
@@ -40,11 +41,6 @@ def source_of(equation: Any) -> Source | None:
     traceback = equation.source_info.traceback
     frame = traceback and source_info_util.user_frame(traceback)
     return Source(frame.file_name, frame.start_line) if frame else None
-
-
-def physical(aval: Any) -> Any:
-    """The array that holds a value: a PRNG key is a last dim of words."""
-    return core.physical_aval(aval)
 
 
 def key_words(keys: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dotfuse.errors import ArgumentError, DTypeError, LimitError, ShapeError
-from dotfuse.ir.layout import Layout, Strides, dense_strides
+from dotfuse.ir.layout import Layout, Strides, ceil_div, dense_strides
 from dotfuse.ir.types import MAX_ELEMENTS, DType, Shape
 from dotfuse.primitives.formats.dtypes import NIBBLES, as_dtype
 from dotfuse.primitives.formats.tags import LETTERS, Block, Tag, parse_tag
@@ -42,7 +42,7 @@ class MemoryDesc:
         if len(order) != len(dims):
             raise ShapeError(f"the tag {tag!r} has {len(order)} dims, but the shape {dims} has {len(dims)}")
         totals = [math.prod(size for blocked, size in blocks if blocked == dim) for dim in range(len(dims))]
-        outer = [-(-size // total) for size, total in zip(dims, totals, strict=True)]
+        outer = [ceil_div(size, total) for size, total in zip(dims, totals, strict=True)]
         if strides is None:
             strides = tuple(stride * math.prod(totals) for stride in dense_strides(outer, order))
         else:

@@ -175,8 +175,10 @@ class PickRecord(NamedTuple):
 # Records that change.
 
 
-def _structure(name: str, words: str = "", *rest: tuple[str, Any]) -> Any:
-    return type(name, (ctypes.Structure,), {"_fields_": [*[(word, ctypes.c_int64) for word in words.split()], *rest]})
+def _structure(name: str, *parts: str | tuple[str, Any]) -> Any:
+    """Each part is a field's name and type, or the names of several words."""
+    groups = [[(word, ctypes.c_int64) for word in part.split()] if isinstance(part, str) else [part] for part in parts]
+    return type(name, (ctypes.Structure,), {"_fields_": [field for group in groups for field in group]})
 
 
 def _gap(name: str, words: int) -> tuple[str, Any]:
@@ -195,27 +197,22 @@ State = _structure(
     "threads array_type scalar_type bool_type int_type float_type complex_type "
     "new_array array_to_scalar memory_handler",
     _gap("apart", 16),  # what follows changes at every call
-    *[
-        (name, ctypes.c_int64)
-        for name in ("idle_limit", "idle_bytes", "next_victim", "spare_workspace", "tensor_writes")
-    ],
+    "idle_limit idle_bytes next_victim spare_workspace tensor_writes",
     _gap("idle_blocks", SIZE_CLASSES),
 )
 
 BlockHeader = _structure("BlockHeader", "allocation capacity size_class next_idle")
 
 # Words that different threads write lie 128 bytes apart, since CPUs fetch lines in pairs.
-Member = _structure(
-    "Member", "tasks", _gap("apart", 15), ("asleep", ctypes.c_int64), ("alarm", ctypes.c_int64), _gap("rest", 14)
-)
+Member = _structure("Member", "tasks", _gap("apart", 15), "asleep alarm", _gap("rest", 14))
 
 Pool = _structure(
     "Pool",
     "kernel addresses parameters first_task scratch thread_bytes float_mode members_now",
     _gap("apart", 8),
-    ("unfinished", ctypes.c_int64),
+    "unfinished",
     _gap("further", 15),
-    *[(name, ctypes.c_int64) for name in ("taken", "started", "named", "openmp_parallel", "openmp_thread")],
+    "taken started named openmp_parallel openmp_thread",
     _gap("rest", 11),
     ("members", Member * MAX_THREADS),
 )
@@ -229,9 +226,9 @@ NumpyArray = _structure(
     "NumpyArray",
     "references type data",
     ("rank", ctypes.c_int32),
-    *[(name, ctypes.c_int64) for name in ("shape", "strides", "base", "dtype")],
+    "shape strides base dtype",
     ("flags", ctypes.c_int32),
-    *[(name, ctypes.c_int64) for name in ("weak_references", "buffer_info", "memory_handler")],
+    "weak_references buffer_info memory_handler",
 )
 NumpyDType = _structure(
     "NumpyDType",
@@ -254,17 +251,14 @@ ATTRIBUTES = {
     (FunctionType, "__kwdefaults__"): (8, None),
 }
 
-MethodDefinition = _structure(
-    "MethodDefinition", "name function", ("flags", ctypes.c_int), ("documentation", ctypes.c_int64)
-)
+MethodDefinition = _structure("MethodDefinition", "name function", ("flags", ctypes.c_int), "documentation")
 FAST_CALL, KEYWORDS = 0x80, 0x2
 
 MemoryHandler = _structure(
     "MemoryHandler",
-    "",
     ("name", ctypes.c_char * 127),
     ("version", ctypes.c_uint8),
-    ("context", ctypes.c_int64),
+    "context",
     ("functions", ctypes.c_int64 * 4),
 )
 HANDLER_CAPSULE = b"mem_handler"

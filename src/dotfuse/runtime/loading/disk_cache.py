@@ -13,6 +13,7 @@ from typing import NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
+from dotfuse.ir.layout import round_up
 from dotfuse.targets.families import Target
 
 MOST_BYTES = 256 << 20
@@ -106,7 +107,7 @@ def write(folder: Path | None, key: str, image: bytes) -> None:
         return
     # Listing a full folder is slow. Keys are random, so this trims after each 1/32 of the limit on average, however
     # many processes share the writing.
-    if int(key[:8], 16) / 16**8 < 32 * _on_disk(len(image)) / MOST_BYTES:
+    if int(key[:8], 16) / 16**8 < 32 * round_up(len(image), _DISK_BLOCK) / MOST_BYTES:
         _trim(folder)
 
 
@@ -114,13 +115,9 @@ def _trim(folder: Path) -> None:
     """Leave a quarter of the limit free for what is written before the next trim."""
     kept = 0
     for path, status in sorted(_entries(folder), key=lambda entry: -entry[1].st_mtime):
-        kept += _on_disk(status.st_size)
+        kept += round_up(status.st_size, _DISK_BLOCK)
         if kept > MOST_BYTES * 3 // 4:
             _delete(path)
-
-
-def _on_disk(size: int) -> int:
-    return size + -size % _DISK_BLOCK
 
 
 def _entries(folder: Path) -> list[tuple[Path, os.stat_result]]:

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from dotfuse.runtime.loading import disk_cache
@@ -52,14 +51,10 @@ def forget_kernels() -> None:
 
 
 def llvm_ir(spec: Hashable, target: Target) -> str:
+    from dotfuse.codegen.generate import generate, written_by
+
     if isinstance(spec, NativeSpec):
-        from dotfuse.codegen.llvm.builder import Module
-
-        module = Module(target)
-        getattr(import_module(f"dotfuse.runtime.native.{spec.module}"), spec.function)(module, *spec.settings)
-        return module.text()
-    from dotfuse.codegen.generate import generate
-
+        return written_by(f"dotfuse.runtime.native.{spec.module}", spec.function, target, *spec.settings)
     return generate(spec, target)
 
 

@@ -2,25 +2,14 @@
 
 import sys
 
-from dotfuse.codegen.llvm.builder import Builder, Module
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import F32, F64, S32, S64, U64
 from dotfuse.runtime.abi import records
 from dotfuse.runtime.abi.records import WORD, EntryRecord, NumpyArray, NumpyDType, PyNumber, PyObject
 from dotfuse.runtime.native.memory import write_memory
 from dotfuse.runtime.native.runner import write_runner
-from dotfuse.runtime.native.words import (
-    Record,
-    Words,
-    address_of,
-    call,
-    function,
-    give,
-    give_if,
-    nth,
-    shared_state,
-    words_on_stack,
-)
+from dotfuse.runtime.native.words import Record, WordBuilder, Words, call, function, nth
 
 _MISS = 1  # no object has this address
 _FOREIGN_BYTE_ORDER = ord(">" if sys.byteorder == "little" else "<")
@@ -60,14 +49,14 @@ def _write_call(module: Module) -> None:
                     b.jump(done)
             b.jump(done)
         call(b, "Py_DecRef", bucket)
-        give_if(answer.get().ne(_MISS), answer.get())
-    give(b, call(b, "PyObject_Vectorcall", _items(own)[1], arguments, count, keywords))
+        b.give_if(answer.get().ne(_MISS), answer.get())
+    b.give(call(b, "PyObject_Vectorcall", _items(own)[1], arguments, count, keywords))
 
 
 def _write_hash(module: Module) -> None:
     """It mixes only what any entry would guard: an array's shape and dtype, a number's type, or else an identity."""
     b, arguments, count = function(module, "hash", 2)
-    state, total = shared_state(b), b.variable(0)
+    state, total = b.shared_state(), b.variable(0)
 
     def mix(value: Value) -> None:
         total.set((total.get() + value) * _MIXER)
@@ -88,10 +77,10 @@ def _write_hash(module: Module) -> None:
                 is_numpy = call(b, "PyType_IsSubtype", kind, state.scalar_type, returns=S32).ne(0)
                 is_number.set(is_numpy | kind.eq(state.complex_type))
             mix(b.select(is_number.get(), kind, argument))
-    give(b, (total.get().cast(U64) >> 48).cast(S64))
+    b.give((total.get().cast(U64) >> 48).cast(S64))
 
     b, _, arguments, count = function(module, "hash_arguments", 3, inner=False)
-    give(b, call(b, "PyLong_FromLongLong", call(b, "hash", arguments, count)))
+    b.give(call(b, "PyLong_FromLongLong", call(b, "hash", arguments, count)))
 
 
 def _write_attempt(module: Module) -> None:
@@ -99,16 +88,16 @@ def _write_attempt(module: Module) -> None:
     b, entry_address, arguments, count = function(module, "attempt", 3)
     entry = Record(EntryRecord, entry_address)
     threads = entry.threads
-    give_if(entry.arguments.ne(count) | (threads.ne(0) & threads.ne(shared_state(b).threads)), _MISS)
+    b.give_if(entry.arguments.ne(count) | (threads.ne(0) & threads.ne(b.shared_state().threads)), _MISS)
 
     # Watches come first because one may run Python code, which could change an array that was already checked.
     with b.loop(0, entry.watches) as number:
-        give_if(call(b, "watch_holds", nth(records.WatchRecord, entry.after(), number).address).eq(0), _MISS)
-    table = words_on_stack(b, entry.slots)
+        b.give_if(call(b, "watch_holds", nth(records.WatchRecord, entry.after(), number).address).eq(0), _MISS)
+    table = b.words_on_stack(entry.slots)
     first_pair = _check_guards(b, entry, nth(records.WatchRecord, entry.after(), entry.watches).address, table)
     with b.loop(0, entry.pairs) as number:
         pair = nth(records.PairRecord, first_pair, number)
-        give_if(table[pair.slot].eq(table[pair.other_slot]).cast(S64).ne(pair.equal), _MISS)
+        b.give_if(table[pair.slot].eq(table[pair.other_slot]).cast(S64).ne(pair.equal), _MISS)
     first_span = nth(records.PairRecord, first_pair, entry.pairs).address
     _check_overlaps(b, entry, first_span, table)
 
@@ -119,50 +108,50 @@ def _write_attempt(module: Module) -> None:
         answer.set(call(b, "answer", entry_address, picks, table.address, arguments))
     with b.loop(0, made) as number:
         call(b, "Py_DecRef", table[body.first_object_slot + number])
-    give_if(answer.get().eq(0) | entry.finish.eq(0), answer.get())
+    b.give_if(answer.get().eq(0) | entry.finish.eq(0), answer.get())
 
-    passed = words_on_stack(b, count + 1)
+    passed = b.words_on_stack(count + 1)
     passed[0] = answer.get()
     call(b, "memcpy", passed.address + WORD, arguments, count * WORD)
     finished = call(b, "PyObject_Vectorcall", entry.finish, passed.address, count + 1, 0)
     call(b, "Py_DecRef", answer.get())
-    give(b, finished)
+    b.give(finished)
 
 
-def _check_guards(b: Builder, entry: Record, first: Value, table: Words) -> Value:
+def _check_guards(b: WordBuilder, entry: Record, first: Value, table: Words) -> Value:
     """Put each argument's address in the table, or miss. Gives the address after the last guard."""
     _, arguments, count = b.parameters
     cursor = b.variable(first)
     with b.loop(0, entry.guards):
         guard = Record(records.Guard, cursor.get())
         kind, source = guard.kind, guard.source
-        argument = Words(b.select(source < count, arguments + source * WORD, address_of(guard.at("source"))))[0]
+        argument = Words(b.select(source < count, arguments + source * WORD, guard.address_of("source")))[0]
         found = b.select(kind.eq(records.IDENTITY), argument, Record(PyObject, argument).type)
-        give_if(found.ne(guard.expected), _MISS)
+        b.give_if(found.ne(guard.expected), _MISS)
         for is_array in b.cases(kind.eq(records.ARRAY)):
             if is_array:
                 cursor.set(_check_array(b, Record(records.ArrayGuard, guard.address), argument, table))
                 continue
             cursor.set(guard.after())
             with b.when(kind.ne(records.IDENTITY)):
-                give_if(call(b, "read_scalar", guard.address, argument, table.address).eq(0), _MISS)
+                b.give_if(call(b, "read_scalar", guard.address, argument, table.address).eq(0), _MISS)
     return cursor.get()
 
 
-def _check_array(b: Builder, guard: Record, argument: Value, table: Words) -> Value:
+def _check_array(b: WordBuilder, guard: Record, argument: Value, table: Words) -> Value:
     array, rank, flags = Record(NumpyArray, argument), guard.rank, guard.flags
     dtype = Record(NumpyDType, array.dtype)
     differences = (array.rank ^ rank) | (dtype.type_number ^ guard.type_number) | ((array.flags & flags) ^ flags)
-    give_if(differences.ne(0) | dtype.byte_order.eq(_FOREIGN_BYTE_ORDER), _MISS)
+    b.give_if(differences.ne(0) | dtype.byte_order.eq(_FOREIGN_BYTE_ORDER), _MISS)
     shape, strides = Words(array.shape), Words(array.strides)
     with b.loop(0, rank) as dim:
         wanted = Words(guard.after(3 * dim))
-        give_if(((shape[dim] ^ wanted[0]) | ((strides[dim] ^ wanted[1]) & wanted[2])).ne(0), _MISS)
+        b.give_if(((shape[dim] ^ wanted[0]) | ((strides[dim] ^ wanted[1]) & wanted[2])).ne(0), _MISS)
     table[guard.slot] = array.data
     return guard.after(3 * rank)
 
 
-def _check_overlaps(b: Builder, entry: Record, first: Value, table: Words) -> None:
+def _check_overlaps(b: WordBuilder, entry: Record, first: Value, table: Words) -> None:
     def extent(number: Value) -> tuple[Value, Value]:
         span = nth(records.Span, first, number)
         address = table[span.slot]
@@ -172,7 +161,7 @@ def _check_overlaps(b: Builder, entry: Record, first: Value, table: Words) -> No
         start, stop = extent(b.index(written))
         with b.loop(written + 1, entry.spans) as other:
             other_start, other_stop = extent(b.index(other))
-            give_if((start < other_stop) & (other_start < stop), _MISS)
+            b.give_if((start < other_stop) & (other_start < stop), _MISS)
 
 
 def _write_watch_holds(module: Module) -> None:
@@ -180,16 +169,16 @@ def _write_watch_holds(module: Module) -> None:
     watch = Record(records.WatchRecord, address)
     kind, place, expected = watch.kind, watch.place, watch.expected
     with b.when(kind.eq(records.WATCH_WORD)):
-        give(b, Words(place)[0].eq(expected).cast(S64))
+        b.give(Words(place)[0].eq(expected).cast(S64))
     with b.when(kind.eq(records.WATCH_ITEM)):
         found = call(b, "PyDict_GetItemWithError", place, watch.key)
-        give_if(found.ne(0), found.eq(expected).cast(S64))
+        b.give_if(found.ne(0), found.eq(expected).cast(S64))
     with b.when(kind.eq(records.WATCH_ATTRIBUTE)):
         found = call(b, "PyObject_GetAttr", place, watch.key)
         call(b, "Py_DecRef", found)
-        give_if(found.ne(0), found.eq(expected).cast(S64))
+        b.give_if(found.ne(0), found.eq(expected).cast(S64))
     call(b, "PyErr_Clear")
-    give(b, expected.eq(0).cast(S64))
+    b.give(expected.eq(0).cast(S64))
 
 
 def _write_read_scalar(module: Module) -> None:
@@ -198,10 +187,10 @@ def _write_read_scalar(module: Module) -> None:
     guard, table, number = Record(records.Guard, guard_address), Words(table_address), Record(PyNumber, argument)
     kind = guard.kind
     with b.when(kind.eq(records.NUMPY_SCALAR)):
-        table[guard.slot] = address_of(number.at("real"))
-        give(b, 1)
+        table[guard.slot] = number.address_of("real")
+        b.give(1)
     with b.when(kind.eq(records.FLOAT_BITS)):
-        give(b, number.real.eq(guard.lowest).cast(S64))
+        b.give(number.real.eq(guard.lowest).cast(S64))
     storage = Record(records.NumberStorage, table_address + guard.storage_slot * WORD)
     for is_integer in b.cases(kind <= records.INTEGER):
         if not is_integer:
@@ -210,17 +199,17 @@ def _write_read_scalar(module: Module) -> None:
                 storage.imaginary = number.imaginary
             continue
         overflow = b.stack(S32, 1)
-        value = call(b, "PyLong_AsLongLongAndOverflow", argument, address_of(overflow))
-        give_if(b.load(overflow).ne(0))
+        value = call(b, "PyLong_AsLongLongAndOverflow", argument, b.address(overflow))
+        b.give_if(b.load(overflow).ne(0))
         with b.when(kind.eq(records.ADDRESS)):
             table[guard.slot] = value
-            give(b, 1)
-        give_if((value < guard.lowest) | (value > guard.highest))
+            b.give(1)
+        b.give_if((value < guard.lowest) | (value > guard.highest))
         storage.integer, storage.real, storage.imaginary = value, value.cast(F64).bitcast(S64), 0
     for part in ("real", "imaginary"):
         b.store(storage.at(f"short_{part}"), b.load(storage.at(part).to(F64)).cast(F32))
     table[guard.slot] = storage.address + guard.offset
-    give(b, 1)
+    b.give(1)
 
 
 def _write_answer(module: Module) -> None:
@@ -228,16 +217,16 @@ def _write_answer(module: Module) -> None:
     entry, answer = Record(EntryRecord, entry_address), b.variable(0)
     with b.when(entry.is_tuple.ne(0)):
         answer.set(call(b, "PyTuple_New", entry.picks))
-        give_if(answer.get().eq(0))
+        b.give_if(answer.get().eq(0))
     with b.loop(0, entry.picks) as number:
         pick = nth(records.PickRecord, first_pick, number)
         item = b.variable(Words(b.select(pick.kind.eq(records.PICK_ARGUMENT), arguments, table))[pick.place])
         call(b, "Py_IncRef", item.get())
         with b.when(pick.kind.eq(records.PICK_SCALAR)):
-            item.set(call(b, shared_state(b).array_to_scalar, item.get()))
+            item.set(call(b, b.shared_state().array_to_scalar, item.get()))
             with b.when(item.get().eq(0)):
                 call(b, "Py_DecRef", answer.get())
-                give(b)
-        give_if(answer.get().eq(0), item.get())
+                b.give()
+        b.give_if(answer.get().eq(0), item.get())
         _items(answer.get())[number] = item.get()
-    give(b, answer.get())
+    b.give(answer.get())

@@ -3,7 +3,7 @@
 from dotfuse.codegen.entry import KERNEL_SYMBOL
 from dotfuse.codegen.llvm.builder import Module
 from dotfuse.runtime.abi.records import WORD, ChainRecord, Link
-from dotfuse.runtime.native.words import Record, Words, call, function, give
+from dotfuse.runtime.native.words import Record, Words, call, function
 
 
 def write_chain(module: Module) -> None:
@@ -38,4 +38,4 @@ def write_chain(module: Module) -> None:
             )
         origin.set(origin.get() + count * WORD)
         cursor.set(link.follow("next_at"))
-    give(b)
+    b.give()

@@ -2,22 +2,11 @@
 
 import mmap
 
-from dotfuse.codegen.llvm.builder import Builder, Module
+from dotfuse.codegen.llvm.builder import Module
 from dotfuse.codegen.llvm.values import Value
 from dotfuse.ir.types import PRED, S64, U64
 from dotfuse.runtime.abi.records import SIZE_CLASSES, BlockHeader
-from dotfuse.runtime.native.words import (
-    Record,
-    Words,
-    address_of,
-    call,
-    function,
-    give,
-    give_if,
-    loop_while,
-    shared_state,
-    size_of,
-)
+from dotfuse.runtime.native.words import Record, WordBuilder, Words, call, function, size_of
 
 HUGE_PAGE = 2 << 20
 # NumPy's large arrays start just past a page boundary. A store that runs a little ahead of a load, modulo 4096, stalls
@@ -38,12 +27,12 @@ def header(block: Value) -> Record:
     return Record(BlockHeader, block - size_of(BlockHeader))
 
 
-def _idle_blocks(b: Builder) -> Words:
-    return Words(address_of(shared_state(b).at("idle_blocks")))
+def _idle_blocks(b: WordBuilder) -> Words:
+    return Words(b.shared_state().address_of("idle_blocks"))
 
 
-def _pop(b: Builder, size_class: Value, block: Value) -> None:
-    state = shared_state(b)
+def _pop(b: WordBuilder, size_class: Value, block: Value) -> None:
+    state = b.shared_state()
     _idle_blocks(b)[size_class] = header(block).next_idle
     state.idle_bytes -= header(block).capacity + _OVERHEAD
 
@@ -51,14 +40,14 @@ def _pop(b: Builder, size_class: Value, block: Value) -> None:
 def _write_shrink(module: Module) -> None:
     """Free idle blocks, from each class in turn, until no more than `goal` bytes are left."""
     b, goal = function(module, "shrink", 1)
-    state = shared_state(b)
-    with loop_while(b, lambda: state.idle_bytes > goal):
+    state = b.shared_state()
+    with b.loop_while(lambda: state.idle_bytes > goal):
         state.next_victim = size_class = (state.next_victim + 1) & (SIZE_CLASSES - 1)
         block = _idle_blocks(b)[size_class]
         with b.when(block.ne(0)):
             _pop(b, size_class, block)
             call(b, "free", header(block).allocation)
-    give(b)
+    b.give()
 
 
 def _write_new_block(module: Module) -> None:
@@ -69,63 +58,63 @@ def _write_new_block(module: Module) -> None:
     with b.when(allocation.get().eq(0)):
         call(b, "shrink", 0)
         allocation.set(call(b, "malloc", capacity + alignment + offset))
-        give_if(allocation.get().eq(0))
+        b.give_if(allocation.get().eq(0))
     start = (allocation.get() + alignment - 1) & -alignment
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with b.when(is_huge):
             call(b, "madvise", start, capacity, mmap.MADV_HUGEPAGE)
     made = header(start + offset)
     made.allocation, made.capacity, made.size_class = allocation.get(), capacity, size_class
-    give(b, start + offset)
+    b.give(start + offset)
 
 
 def _write_take(module: Module) -> None:
     """Gives a block of at least `size` bytes, or 0."""
     b, size = function(module, "take_block", 1)
-    give_if(size.cast(U64) > 2**60)
+    b.give_if(size.cast(U64) > 2**60)
     last = b.select(size < 64, 63, size - 1)
     shift = 61 - b.call("llvm.ctlz.i64", S64, 1, last, b.constant(True, PRED))
     size_class = shift * 4 + (last >> shift)
     block = _idle_blocks(b)[size_class]
     with b.when(block.eq(0)):
-        give(b, call(b, "new_block", ((last >> shift) + 1) << shift, size_class))
+        b.give(call(b, "new_block", ((last >> shift) + 1) << shift, size_class))
     _pop(b, size_class, block)
-    give(b, block)
+    b.give(block)
 
 
 def _write_release(module: Module) -> None:
     """This is also NumPy's `free`, whose first parameter is a context."""
     b, _, block = function(module, "memory_free", 2, inner=False)
-    give_if(block.eq(0))
-    state, own = shared_state(b), header(block)
+    b.give_if(block.eq(0))
+    state, own = b.shared_state(), header(block)
     size = own.capacity + _OVERHEAD
     room = state.idle_limit - size
     with b.when(state.idle_bytes > room):
         with b.when(room < 0):
             call(b, "free", own.allocation)
-            give(b)
+            b.give()
         call(b, "shrink", room)
     size_class = own.size_class
     own.next_idle = _idle_blocks(b)[size_class]
     _idle_blocks(b)[size_class] = block
     state.idle_bytes += size
-    give(b)
+    b.give()
 
 
 def _write_numpy_allocator(module: Module) -> None:
     """NumPy calls these when a result is resized in place."""
     b, _, size = function(module, "memory_malloc", 2, inner=False)
-    give(b, call(b, "take_block", size))
+    b.give(call(b, "take_block", size))
 
     b, _, count, size = function(module, "memory_calloc", 3, inner=False)
     block = call(b, "take_block", count * size)
-    give_if(block.eq(0))
-    give(b, call(b, "memset", block, 0, count * size))
+    b.give_if(block.eq(0))
+    b.give(call(b, "memset", block, 0, count * size))
 
     b, _, old, size = function(module, "memory_realloc", 3, inner=False)
     block = call(b, "take_block", size)
-    give_if(block.eq(0) | old.eq(0), block)
+    b.give_if(block.eq(0) | old.eq(0), block)
     capacity = header(old).capacity
     call(b, "memcpy", block, old, b.select(size < capacity, size, capacity))
     call(b, "memory_free", 0, old)
-    give(b, block)
+    b.give(block)

@@ -1,8 +1,8 @@
 """Kernels that only multiply and add, or only read. Each repeats as often as its first parameter says."""
 
 from dotfuse.codegen.entry import Entry
+from dotfuse.codegen.kernels.tile import multiply_add
 from dotfuse.codegen.llvm.builder import Module
-from dotfuse.codegen.llvm.values import Operand, Value
 from dotfuse.ir.types import S64, DType
 from dotfuse.program.parameters import Slot
 from dotfuse.targets.families import Mac, Target
@@ -22,20 +22,10 @@ def write_arithmetic(module: Module, dtype: DType, mac: Mac | None) -> None:
     sums = [b.variable(b.load(source + number * lanes, lanes)) for number in range(sums_in_flight(module.target))]
     with b.loop(0, entry.number(Slot(0))):
         for total in sums:
-            total.set(_multiply_add(mac, total.get(), factor))
+            current = total.get()
+            total.set(multiply_add(b, mac, factor, current, current))
     for number, total in enumerate(sums):
         b.store(entry.scratch.to(dtype) + number * lanes, total.get())
-
-
-def _multiply_add(mac: Mac | None, total: Value, factor: Value) -> Value:
-    b = total.b
-    if mac is None:
-        return b.multiply_add(total, factor, total)
-    kind = f"<{total.lanes * mac.depth} x {mac.element}>"
-    casts = [b.pure(f"bitcast {value} to {kind}", value) for value in (total, factor)]
-    factors = [Operand(b, ref, kind, mac.lhs, depth) for ref, depth in casts]
-    made = b.call(mac.intrinsic, total.dtype, total.lanes, *[total] * mac.accumulates, *factors)
-    return made if mac.accumulates else total + made
 
 
 def write_reading(module: Module) -> None:

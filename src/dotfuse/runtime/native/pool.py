@@ -9,21 +9,7 @@ from dotfuse.codegen.llvm.builder import Builder, Module
 from dotfuse.codegen.llvm.values import Index, Value
 from dotfuse.ir.types import PRED, S32, S64
 from dotfuse.runtime.abi.records import LaunchStep, Member, Pool, ProgramRecord
-from dotfuse.runtime.native.words import (
-    Record,
-    address_of,
-    atomically,
-    call,
-    function,
-    give,
-    give_if,
-    load_shared,
-    loop_while,
-    nanoseconds,
-    nth,
-    store_shared,
-    symbol,
-)
+from dotfuse.runtime.native.words import Record, atomically, call, function, load_shared, nanoseconds, nth, store_shared
 
 _BITS = 26  # for each end of a range
 _MOST_TASKS = (1 << _BITS) - 1
@@ -43,7 +29,7 @@ def write_pool(module: Module) -> None:
 
 
 def _member(pool: Record, number: Index) -> Record:
-    return nth(Member, address_of(pool.at("members")), number)
+    return nth(Member, pool.address_of("members"), number)
 
 
 def _unpacked(tasks: Value) -> tuple[Value, Value, Value]:
@@ -58,7 +44,7 @@ def _write_spread(module: Module) -> None:
     )
     body, launch = Record(ProgramRecord, body_address), Record(LaunchStep, launch_address)
     pool, tasks, done = Record(Pool, body.pool), launch.tasks, b.variable(0)
-    with loop_while(b, lambda: done.get() < tasks):
+    with b.loop_while(lambda: done.get() < tasks):
         first = done.get()
         count = b.select(tasks - first < _MOST_TASKS, tasks - first, _MOST_TASKS)
         members = b.select(count < threads, count, threads)
@@ -74,7 +60,7 @@ def _write_spread(module: Module) -> None:
             else:
                 call(b, launch.kernel, addresses, parameters, first, scratch)
             done.set(first + (count if together else 1))
-    give(b)
+    b.give()
 
 
 def _write_job(module: Module) -> None:
@@ -82,7 +68,7 @@ def _write_job(module: Module) -> None:
     number = call(b, Record(Pool, pool_address).openmp_thread, returns=S32).cast(S64)
     with b.when(number < Record(Pool, pool_address).members_now):
         call(b, "take_part", pool_address, number, Record(Pool, pool_address).members_now)
-    give(b)
+    b.give()
 
     b, pool_address, count, members = function(module, "run_job", 3)
     pool = Record(Pool, pool_address)
@@ -95,12 +81,12 @@ def _write_job(module: Module) -> None:
         store_shared(_member(pool, number).at("tasks"), start | stop << _BITS | members << 2 * _BITS)
     with b.when(uses_openmp):
         # Asking for a team of another size would make OpenMP stop and start threads.
-        call(b, pool.openmp_parallel, symbol(b, "openmp_member"), pool_address, 0, 0)
-        give(b)
-    b.write("fence seq_cst")  # either a worker sees its tasks, or we see that it sleeps
+        call(b, pool.openmp_parallel, b.symbol("openmp_member"), pool_address, 0, 0)
+        b.give()
+    b.fence()  # either a worker sees its tasks, or we see that it sleeps
     call(b, "take_part", pool_address, 0, members)
     call(b, "wait", pool_address, 0)
-    give(b)
+    b.give()
 
 
 def _write_start(module: Module) -> None:
@@ -111,13 +97,13 @@ def _write_start(module: Module) -> None:
         member = _member(pool, number)
         with b.when(member.alarm.eq(0)):
             alarm = call(b, "PyThread_allocate_lock")
-            give_if(alarm.eq(0))
+            b.give_if(alarm.eq(0))
             call(b, "PyThread_acquire_lock", alarm, 1)
             member.alarm = alarm
         with b.when(number > pool.started):
-            give_if(call(b, "PyThread_start_new_thread", symbol(b, "worker"), pool_address).eq(-1))
+            b.give_if(call(b, "PyThread_start_new_thread", b.symbol("worker"), pool_address).eq(-1))
             pool.started = number
-    give(b)
+    b.give()
 
 
 def _write_worker(module: Module) -> None:
@@ -160,7 +146,7 @@ def _write_take_part(module: Module) -> None:
             call(b, "wake", _member(pool, 0).address)
     with b.when(mode.get().ne(usual_mode)):
         _set_float_mode(b, usual_mode)
-    give(b)
+    b.give()
 
 
 def _write_wake(module: Module) -> None:
@@ -168,7 +154,7 @@ def _write_wake(module: Module) -> None:
     member = Record(Member, address)
     with b.when(load_shared(member.at("asleep")).ne(0)), b.when(atomically("xchg", member.at("asleep"), 0).ne(0)):
         call(b, "PyThread_release_lock", member.alarm)
-    give(b)
+    b.give()
 
 
 def _write_wait(module: Module) -> None:
@@ -176,9 +162,9 @@ def _write_wait(module: Module) -> None:
     b, pool_address, own = function(module, "ready", 2)
     pool = Record(Pool, pool_address)
     with b.when(own.eq(0)):
-        give(b, load_shared(pool.at("unfinished")).eq(0).cast(S64))
+        b.give(load_shared(pool.at("unfinished")).eq(0).cast(S64))
     start, stop, members = _unpacked(load_shared(_member(pool, own).at("tasks")))
-    give(b, b.select(start.eq(stop), 0, members))
+    b.give(b.select(start.eq(stop), 0, members))
 
     b, pool_address, own = function(module, "wait", 2)
     member, since = _member(Record(Pool, pool_address), own), b.variable(0)
@@ -187,7 +173,7 @@ def _write_wait(module: Module) -> None:
     with b.forever():
         with b.loop(0, _SPINS_PER_CLOCK):
             outcome = call(b, "ready", pool_address, own)
-            give_if(outcome.ne(0), outcome)
+            b.give_if(outcome.ne(0), outcome)
             b.write(b.callee(str(pause), "void", [b.constant(setting, S32) for setting in settings]))
         now = nanoseconds(b)
         since.set(b.select(since.get().eq(0), now, since.get()))

@@ -5,8 +5,6 @@ Every integer and address is an i64, which both x86-64 and AArch64 pass exactly 
 
 import ctypes
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from dotfuse.codegen.llvm.builder import Builder, Module
@@ -18,31 +16,36 @@ from dotfuse.runtime.abi.state import STATE_SYMBOL
 _FIELD_TYPES = {1: S8, 4: S32}
 
 
+class WordBuilder(Builder):
+    """Writes a function of words that gives a word."""
+
+    def give(self, result: Index = 0) -> None:
+        self.leave(self.index(result))
+
+    def give_if(self, condition: Value, result: Index = 0) -> None:
+        with self.when(condition):
+            self.give(result)
+
+    def symbol(self, name: str) -> Value:
+        return self.compute(f"ptrtoint ptr @{name} to i64", S64, 1)
+
+    def shared_state(self) -> "Record":
+        self.module.declarations[STATE_SYMBOL] = f"@{STATE_SYMBOL} = external global i8"
+        return Record(State, self.symbol(STATE_SYMBOL))
+
+    def words_on_stack(self, count: Value) -> "Words":
+        start = self.perform(f"alloca i64, {count}, align 16", S64)
+        return Words(self.address(Pointer(self, start.ref, "ptr", S64, self.depth)))
+
+
 def function(module: Module, name: str, parameters: int, *, inner: bool = True) -> tuple[Any, ...]:
-    """Start a function of words that gives a word. Gives its builder, then its parameters."""
-    b = module.function(name, ["i64"] * parameters, "i64", inner=inner)
+    """Start one. Gives its builder, then its parameters."""
+    module.functions[name] = b = WordBuilder(module, name, ["i64"] * parameters, "internal i64" if inner else "i64")
     return b, *b.parameters
-
-
-def give(b: Builder, result: Index = 0) -> None:
-    b.leave(b.index(result))
-
-
-def give_if(condition: Value, result: Index = 0) -> None:
-    with condition.b.when(condition):
-        give(condition.b, result)
 
 
 def pointer(address: Value, dtype: DType = S64, offset: int = 0) -> Pointer:
     return (address.b.pointer(address, U8) + offset).to(dtype)
-
-
-def address_of(at: Pointer) -> Value:
-    return at.b.address(at)
-
-
-def symbol(b: Builder, name: str) -> Value:
-    return b.compute(f"ptrtoint ptr @{name} to i64", S64, 1)
 
 
 def call(b: Builder, callee: str | Value, *arguments: Index, returns: DType = S64) -> Value:
@@ -53,10 +56,6 @@ def call(b: Builder, callee: str | Value, *arguments: Index, returns: DType = S6
     else:
         result = b.perform(f"call i64 {pointer(callee).ref}({', '.join(map(str, values))})", S64)
     return result.cast(returns)
-
-
-def words_on_stack(b: Builder, count: Value) -> "Words":
-    return Words(address_of(Pointer(b, b.perform(f"alloca i64, {count}, align 16", S64).ref, "ptr", S64, b.depth)))
 
 
 def atomically(operation: str, at: Pointer, operand: Index) -> Value:
@@ -74,17 +73,8 @@ def store_shared(at: Pointer, value: Index) -> None:
 
 def nanoseconds(b: Builder) -> Value:
     moment = b.stack(S64, 2)
-    call(b, "clock_gettime", time.CLOCK_MONOTONIC, address_of(moment))
+    call(b, "clock_gettime", time.CLOCK_MONOTONIC, b.address(moment))
     return b.load(moment) * 10**9 + b.load(moment + 1)
-
-
-@contextmanager
-def loop_while(b: Builder, holds: Any) -> Iterator[None]:
-    """`holds()` writes the test."""
-    with b.forever() as end:
-        with b.when(~holds()):
-            b.jump(end)
-        yield
 
 
 def size_of(layout: Any) -> int:
@@ -119,6 +109,9 @@ class Record:
             return pointer(self.address, _FIELD_TYPES.get(found.size, S64), found.offset)
         return pointer(self.address, S64, WORD * self.layout._fields.index(field))
 
+    def address_of(self, field: str) -> Value:
+        return self.address.b.address(self.at(field))
+
     def after(self, words: Index = 0) -> Value:
         """The address that many words past the record's end."""
         return self.address + (size_of(self.layout) + words * WORD)
@@ -137,8 +130,3 @@ class Record:
 
 def nth(layout: Any, first: Value, index: Index) -> Record:
     return Record(layout, first + index * size_of(layout))
-
-
-def shared_state(b: Builder) -> Record:
-    b.module.declarations[STATE_SYMBOL] = f"@{STATE_SYMBOL} = external global i8"
-    return Record(State, symbol(b, STATE_SYMBOL))
