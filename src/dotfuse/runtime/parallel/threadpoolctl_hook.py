@@ -25,7 +25,9 @@ def register_with_threadpoolctl(get: Callable[[], int], set_to: Callable[[int], 
 def _controller(base: Any, get: Callable[[], int], set_to: Callable[[int], None]) -> type:
     class DotfuseController(base):
         user_api = internal_api = "dotfuse"
-        # threadpoolctl finds a pool by a shared library, and generated code has none. This one loads with dotfuse.
+        # threadpoolctl has no way to register a pool as such: it makes a controller only for a loaded shared library
+        # whose file name matches, and then opens that file. Generated code has no file, and a pure wheel ships none.
+        # So we name a library that always loads with dotfuse, and has no threads of its own to be mistaken for ours.
         filename_prefixes = ("_ml_dtypes_ext",)
 
         def get_num_threads(self) -> int:
