@@ -60,7 +60,7 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_a_change_is_noticed_by_every_graph(change):
     model, inputs = network(), [torch.randn(20, WIDTH), torch.randn(9, WIDTH)]
-    run = compiled(model, options=FREEZING)  # the first size is recorded, and the second goes through AOTAutograd
+    run = compiled(model, options=FREEZING)  # the second size makes a second graph
     before = [run(x) for x in inputs]
     change(model)
     for x, stale in zip(inputs, before, strict=True):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch._decomp.decompositions import upsample_compute_output_size as upsample_compute_output_size
-from torch._dispatch.python import no_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._ops import HigherOrderOperator as HigherOrderOperator
 from torch._ops import OpOverload as OpOverload
 from torch._prims_common import suggest_memory_format as suggest_memory_format
@@ -35,6 +35,17 @@ overload_name = attrgetter("_overloadname")
 nn_kernels = torch._C._nn
 check = torch._check  # of a condition on sizes, which may be symbolic
 
+# Tracing.
+python_dispatcher = enable_python_dispatcher
+# The calls in Dynamo's graphs that set only the grad mode, autocast, or nothing that an op reads.
+KNOWN_EFFECTS = (
+    torch._C._set_grad_enabled,
+    torch._C._log_api_usage_once,
+    torch._check,
+    torch.amp.autocast_mode._enter_autocast,
+    torch.amp.autocast_mode._exit_autocast,
+)
+
 # Source text, so that it costs a generated function no call. It takes a name for `torch.autograd.forward_ad`.
 OUTSIDE_DUAL_LEVEL = "{}._current_level < 0"
 
@@ -42,6 +53,15 @@ OUTSIDE_DUAL_LEVEL = "{}._current_level < 0"
 def has_own_storage(tensor: torch.Tensor) -> bool:
     is_wrapper = is_functorch_wrapper(tensor) or torch._is_functional_tensor(tensor)
     return torch._C._has_storage(tensor) and not (is_wrapper or dispatch_keys(tensor).has("Python"))
+
+
+def is_transform(target: Any) -> bool:
+    """Whether a call in Dynamo's graph is part of `vmap`, `grad` or forward-mode AD."""
+    return "functorch" in str(getattr(target, "__module__", "")) or target is torch._C._enter_dual_level
+
+
+def has_known_contents(fake: Any) -> bool:
+    return fake.constant is not None
 
 
 def has_cpu_kernel(op: OpOverload) -> bool:
@@ -68,10 +88,14 @@ def core_decompositions(further: Sequence[Any]) -> dict[Any, Callable[..., Any]]
 
 
 def python_text(size: Any) -> str:
-    """A symbolic size as an expression."""
+    """A symbolic number as an expression."""
     from torch.utils._sympy.printers import PythonPrinter  # SymPy is slow to import
 
-    return PythonPrinter().doprint(size)
+    class Printer(PythonPrinter):
+        def _print_Float(self, number: Any) -> str:
+            return repr(float(number))  # with all of its digits
+
+    return Printer().doprint(size)
 
 
 def aot_autograd(**settings: Any) -> Callable[..., Any]:

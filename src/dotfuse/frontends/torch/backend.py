@@ -55,8 +55,10 @@ def backend(
     freezing = _wants_freezing(mode, options or {})
     substitute_calls(module)
     trace = record(module, examples, freezing)
-    if trace is not None and not find_obstacles(trace):
-        return make_runner(trace, {})
+    if trace is not None:
+        obstacles = find_obstacles(trace)
+        if not any(step.is_operator for step in obstacles):  # the others work out numbers
+            return make_runner(trace, obstacles)
 
     written: list[int] = []
 

@@ -1,7 +1,7 @@
 """Steps become nodes, at one set of concrete sizes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -63,12 +63,25 @@ def _obstacle_to(step: AtenStep) -> str | None:
     return None
 
 
+def _signature(step: AtenStep) -> Hashable:
+    """Equal for steps that meet the same obstacle."""
+
+    def describe(value: AtenValue) -> Hashable:
+        return value.obstacle or ((value.dtype.name, value.shape) if value.is_tensor else repr(value.number))
+
+    return step.key(step.operands.index), *map(describe, step.operands + step.results)
+
+
 def find_obstacles(trace: AtenTrace) -> dict[AtenStep, str]:
     """The steps that stay in eager, and why."""
     obstacles = {}
+    tried: dict[Hashable, str | None] = {}
     visible = set(values_in(trace.outputs))
     for step in reversed(trace.steps):
-        obstacle, seen = _obstacle_to(step), visible.intersection(step.results)
+        signature = _signature(step) if rule_for(step.op) else None
+        if signature not in tried:
+            tried[signature] = _obstacle_to(step)
+        obstacle, seen = tried[signature], visible.intersection(step.results)
         if not (obstacle or step.is_view or all(value.is_dense for value in seen)):
             obstacle = "its result has gaps"
         if obstacle:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -13,22 +14,29 @@ from dotfuse.ir.layout import Strides, dense_strides
 from dotfuse.ir.types import DType
 from dotfuse.runtime.torch_internals import OpOverload, op_name, schema
 
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _UNTRACKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 def _hint(number: Any) -> Any:
     """The number in the call that was traced, or None if it depends on data. Asking adds no guard."""
-    return number.node.hint if isinstance(number, _SYMBOLIC) else number
+    return number.node.hint if isinstance(number, SYMBOLIC) else number
 
 
 def _varies(number: Any) -> bool:
-    return isinstance(number, _SYMBOLIC) and bool(number.node.expr.free_symbols)
+    return isinstance(number, SYMBOLIC) and bool(number.node.expr.free_symbols)
 
 
 def _formula(number: Any) -> Any:
     return number.node.expr if _varies(number) else None
+
+
+def formula_or_number(number: Any) -> Any:
+    """Equal for numbers that are equal in every call, and compared with no guard."""
+    if not isinstance(number, SYMBOLIC):
+        return number
+    return number.node.hint if (formula := number.node.expr).is_number else formula
 
 
 class AtenValue:
@@ -42,7 +50,7 @@ class AtenValue:
 
     def __init__(self, example: Any) -> None:
         self.is_tensor = isinstance(example, torch.Tensor)
-        self.number = _hint(example) if isinstance(example, (*_SYMBOLIC, int, float)) else None
+        self.number = _hint(example) if isinstance(example, (*SYMBOLIC, int, float)) else None
         self.varies = not self.is_tensor  # its sizes, or the number itself, may differ between calls
         self.formulas = tuple(map(_formula, example.shape if self.is_tensor else [example]))
         self.obstacle = self._describe(example) if self.is_tensor else None  # why no kernel can use it
@@ -65,6 +73,12 @@ class AtenValue:
         self.varies = bool(self.varying_dims) or any(map(_varies, tensor.stride()))
         return "a size depends on the data" if None in self.shape + self.strides else None
 
+    def twin(self) -> "AtenValue":
+        """Another value of the same type and sizes."""
+        twin = object.__new__(AtenValue)
+        vars(twin).update(vars(self))
+        return twin
+
     @property
     def order(self) -> tuple[int, ...]:
         """The dims from outermost to innermost."""
@@ -84,11 +98,11 @@ class AtenValue:
 
 
 def mapped(function: Callable[[Any], Any], kind: type | tuple[type, ...], tree: Any) -> Any:
-    """Replace each `kind` in nested lists, tuples and dicts."""
+    """Replace each `kind`, which cannot be `int`, in nested lists, tuples and dicts."""
     if isinstance(tree, kind):
         return function(tree)
-    if isinstance(tree, list | tuple):
-        items = [mapped(function, kind, item) for item in tree]
+    if isinstance(tree, (list, tuple)):
+        items = [item if type(item) is int else mapped(function, kind, item) for item in tree]
         return items if isinstance(tree, list) else tuple(items)
     if isinstance(tree, dict):
         return {key: mapped(function, kind, item) for key, item in tree.items()}
@@ -97,7 +111,7 @@ def mapped(function: Callable[[Any], Any], kind: type | tuple[type, ...], tree: 
 
 def described(tree: Any) -> Any:
     """With a value for each tensor and each symbolic number."""
-    return mapped(AtenValue, (torch.Tensor, *_SYMBOLIC), tree)
+    return mapped(AtenValue, (torch.Tensor, *SYMBOLIC), tree)
 
 
 def values_in(tree: Any) -> list[AtenValue]:
@@ -107,8 +121,20 @@ def values_in(tree: Any) -> list[AtenValue]:
 
 
 def source_of(node: torch.fx.Node) -> Source | None:
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return _last_frame(node.meta.get("stack_trace") or "")
+
+
+@lru_cache(1024)
+def _last_frame(stack: str) -> Source | None:
+    frames = _FRAME.findall(stack)
     return Source(frames[-1][0], int(frames[-1][1])) if frames else None
+
+
+@cache
+def _traits(op: OpOverload) -> tuple[bool, bool, bool]:
+    """Whether it mutates, is a view, and is random. Attention is tagged for a dropout that it lacks on the CPU."""
+    is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
+    return schema(op).is_mutable, op.is_view or op_name(op) in _UNTRACKED_VIEWS, is_random
 
 
 class AtenStep:
@@ -118,11 +144,14 @@ class AtenStep:
         self.op, self.args, self.kwargs, self.returned, self.source = op, args, kwargs, returned, source
         self.operands, self.results = values_in((args, kwargs)), values_in(returned)
         self.is_operator = isinstance(op, OpOverload)
-        self.mutates = self.is_operator and schema(op).is_mutable
+        self.mutates, self.is_view, self.is_random = _traits(op) if self.is_operator else (False, False, False)
         self.is_write_back = op is torch.ops.aten.copy_.default  # how AOTAutograd changes an input, at the end
-        self.is_view = self.is_operator and (op.is_view or op_name(op) in _UNTRACKED_VIEWS)
-        self.is_random = self.is_operator and torch.Tag.nondeterministic_seeded in op.tags
-        self.is_random &= "attention" not in str(op)  # tagged for a dropout that it does not have on the CPU
+
+    def repeated(self, values: dict[AtenValue, AtenValue], source: Source | None) -> "AtenStep":
+        """The same call on the operands that `values` puts in place of these. Its results are added to `values`."""
+        values.update((value, value.twin()) for value in self.results)
+        parts = mapped(lambda value: values.get(value, value), AtenValue, (self.args, self.kwargs, self.returned))
+        return AtenStep(self.op, parts[0], parts[1], parts[2], source)
 
     @property
     def varies(self) -> bool:

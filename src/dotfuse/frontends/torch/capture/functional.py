@@ -1,14 +1,13 @@
 """A trace of one of the functional ATen graphs that AOTAutograd makes."""
 
-import math
 import operator
 from collections.abc import Collection
 from typing import Any
 
 import torch
 
+from dotfuse.frontends.torch.capture.formulas import Formulas
 from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, mapped, source_of
-from dotfuse.runtime.torch_internals import python_text
 
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
@@ -18,13 +17,13 @@ class _Reader:
     def __init__(self, module: torch.fx.GraphModule) -> None:
         self.module, self.trace = module, AtenTrace([])
         self.found: dict[torch.fx.Node, Any] = {}
-        self.symbols: dict[Any, AtenValue] = {}
+        self.formulas = Formulas(self.trace.steps.append)
 
     def placeholder(self, node: torch.fx.Node) -> AtenValue:
         example = node.meta.get("val")
         self.trace.inputs.append(value := AtenValue(example))
-        if isinstance(example, torch.SymInt):
-            self.symbols[example.node.expr] = value
+        if isinstance(example, torch.SymInt | torch.Tensor):
+            self.formulas.add_input(value)
         return value
 
     def get_attr(self, node: torch.fx.Node) -> Any:
@@ -41,22 +40,14 @@ class _Reader:
             return args[0][args[1]]
         if op is aten._assert_tensor_metadata.default:
             return None
-        if op in _SIZE_QUERIES and isinstance(example, torch.SymInt):
-            op, args = self.size_from_inputs(example.node.expr) or (op, args)
+        if op in _SIZE_QUERIES and isinstance(example, torch.SymInt) and self.formulas.knows(example):
+            return self.formulas.value_of(example)
         if isinstance(example, list | tuple):
             returned: Any = [None if item is None else AtenValue(item) for item in example]
         else:
             returned = AtenValue(example) if node.users or example is not None else None
         self.trace.steps.append(AtenStep(op, args, kwargs, returned, source_of(node)))
         return returned
-
-    def size_from_inputs(self, size: Any) -> tuple[Any, list[AtenValue]] | None:
-        """A formula for a size, so that a tensor need not be stored just to be measured."""
-        symbols = sorted(size.free_symbols, key=str)
-        if not all(symbol in self.symbols for symbol in symbols):
-            return None
-        text = f"lambda {', '.join(map(str, symbols))}: {python_text(size)}"
-        return eval(text, {"math": math, "torch": torch}), [self.symbols[symbol] for symbol in symbols]
 
     def output(self, node: torch.fx.Node) -> None:
         self.trace.outputs = mapped(self.found.__getitem__, torch.fx.Node, node.args[0])
