@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from pass_checks import check, graph_of, ops_in, whole_numbers
 
+from dotfuse.arrays.elementwise import apply
 from dotfuse.ir import build, ops
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.types import BF16, F16, F32, F64, S8, S32, ArrayType
-from dotfuse.passes.legal.terms import Term
 from dotfuse.passes.pipeline import optimise
 from dotfuse.passes.rewrite import all_nodes
 
@@ -17,10 +17,6 @@ def numbers(*shape, dtype=F32):
     return whole_numbers(np.random.default_rng(shape), shape, dtype)
 
 
-def formula(function):
-    return lambda *nodes: function(*map(Term, nodes)).node
-
-
 @pytest.mark.parametrize(
     ("function", "left"),
     [
@@ -30,16 +26,16 @@ def formula(function):
         (lambda x: x - x, ["subtract"]),
         (lambda x: x / 4, ["broadcast", "multiply"]),
         (lambda x: x / 3, ["broadcast", "divide"]),
-        (lambda x: (-x).apply("negate").apply("maximum", -np.inf), []),
-        (lambda x: x.apply("power", 3), ["multiply", "multiply"]),
-        (lambda x: x.apply("power", -1), ["broadcast", "divide"]),
-        (lambda x: x.apply("power", 0.5), ["broadcast", "compare", "broadcast", "sqrt", "abs", "select"]),
+        (lambda x: apply("maximum", apply("negate", -x), -np.inf), []),
+        (lambda x: apply("power", x, 3), ["multiply", "multiply"]),
+        (lambda x: apply("power", x, -1), ["broadcast", "divide"]),
+        (lambda x: apply("power", x, 0.5), ["broadcast", "compare", "broadcast", "sqrt", "abs", "select"]),
         (lambda x: abs(x) * abs(x), ["abs", "multiply"]),
-        (lambda x: x * (x.like(2) + 3), ["broadcast", "multiply"]),
+        (lambda x: x * (build.full_like(x, 2) + 3), ["broadcast", "multiply"]),
     ],
 )
 def test_identities_keep_special_values(function, left):
-    assert ops_in(check(formula(function), SPECIAL)[0]) == left
+    assert ops_in(check(function, SPECIAL)[0]) == left
 
 
 def test_constants_merge_by_bits_or_by_identity():
@@ -51,7 +47,7 @@ def test_constants_merge_by_bits_or_by_identity():
 
 def test_weights_stay_as_they_are_stored():
     weights = ops.constant(value=numbers(30, 20, dtype=S8))
-    optimised, _ = check(lambda: (Term(build.cast(build.transpose(weights, (1, 0)), F32)) * 3).node)
+    optimised, _ = check(lambda: build.cast(build.transpose(weights, (1, 0)), F32) * 3)
     assert ops_in(optimised) == ["transpose", "convert", "broadcast", "multiply"]
 
 
@@ -65,7 +61,7 @@ def test_a_product_takes_the_padding_of_finite_quantised_weights(scale, last_op)
 
 
 def test_work_moves_before_a_broadcast():
-    optimised, _ = check(lambda x: (abs(Term(build.broadcast_to(x, (3, 4, 5)))) + 2).node, numbers(4, 1))
+    optimised, _ = check(lambda x: abs(build.broadcast_to(x, (3, 4, 5))) + 2, numbers(4, 1))
     assert [node.shape for node in optimised.nodes if node.op in ("abs", "add")] == [(4,), (4,)]
 
 
@@ -104,14 +100,14 @@ def test_empty_arrays_vanish():
 
 def counted_loop(step, *arrays):
     examples = (np.int32(0), *arrays)
-    condition = graph_of(lambda i, *_: (Term(i) < 3).node, *examples)
-    body = graph_of(lambda i, *rest: [(Term(i) + 1).node, *step(*rest)], *examples)
+    condition = graph_of(lambda i, *_: i < 3, *examples)
+    body = graph_of(lambda i, *rest: [i + 1, *step(*rest)], *examples)
     return lambda *nodes: ops.results(ops.while_loop(build.scalar(0, S32), *nodes, condition=condition, body=body))
 
 
 def test_loops_lose_invariant_work_and_unused_carries():
     def step(x, w, unused):
-        return [(Term(x) + abs(Term(w) * 3)).node, w, ops.elementwise("negate", unused)]
+        return [x + abs(w * 3), w, ops.elementwise("negate", unused)]
 
     arrays = numbers(4), numbers(4), numbers(5)
     optimised, _ = check(lambda *nodes: counted_loop(step, *arrays)(*nodes)[1:3], *arrays)

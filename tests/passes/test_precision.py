@@ -5,7 +5,6 @@ from pass_checks import assert_legal, graph_of
 from dotfuse.ir import build, ops
 from dotfuse.ir.interpreter import evaluate
 from dotfuse.ir.types import BF16, F8E4M3FN, F32
-from dotfuse.passes.legal.terms import Term
 from dotfuse.passes.pipeline import optimise
 
 BIG = np.full((1, 1), 256, BF16)  # 257 is not a bf16
@@ -18,7 +17,7 @@ def run(function, x=BIG, *, excess=True):
 
 
 def plus_one(x):
-    return (Term(x) + 1).node
+    return x + 1
 
 
 def minus(x, y):
@@ -52,7 +51,7 @@ def test_eight_bit_floats_always_round():
 
 @pytest.mark.parametrize("excess", [True, False])
 def test_any_combiner_accumulates_in_f32(excess):
-    combiner = build.scalar_graph([BF16] * 2, lambda a, b: [(Term(a) + abs(Term(b))).node])
+    combiner = build.scalar_graph([BF16] * 2, lambda a, b: [a + abs(b)])
 
     def total(x):
         return ops.reduce(x, build.scalar(0, BF16), dims=[0], combiner=combiner, ordered=True)

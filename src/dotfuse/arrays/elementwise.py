@@ -15,7 +15,12 @@ from dotfuse.arrays.shapes import broadcast_together
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops.table import bad_dtype
-from dotfuse.ir.types import FLOATS, INTEGERS, SIGNED, DType, signed_like
+from dotfuse.ir.types import F32, FLOATS, INTEGERS, NARROW_FLOATS, SIGNED, DType, signed_like
+
+
+def working_type(dtype: DType) -> DType:
+    """The type to do a calculation of several steps in."""
+    return F32 if dtype in NARROW_FLOATS else dtype
 
 
 def number(value: Any, dtype: DType) -> Node:
@@ -50,9 +55,11 @@ maximum, minimum = partial(apply, "maximum"), partial(apply, "minimum")
 exp, log, log1p, sqrt, rsqrt = (partial(apply, op) for op in ("exponential", "log", "log-plus-one", "sqrt", "rsqrt"))
 
 _CHEAP_POWERS: dict[float, Callable[[Node], Node]] = {
+    0: lambda x: build.full_like(x, 1),
     1: lambda x: x,
     2: lambda x: x * x,
     3: lambda x: x * x * x,
+    4: lambda x: (x * x) ** 2,
     0.5: sqrt,
     -0.5: rsqrt,
     -1: lambda x: 1 / x,
@@ -71,6 +78,10 @@ def scaled(x: Node, factor: Any) -> Node:
 def clip(x: Node, low: Any = None, high: Any = None) -> Node:
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
+
+
+def parts_of(z: Node) -> tuple[Node, Node]:
+    return apply("real", z), apply("imag", z)
 
 
 def truncate(x: Node) -> Node:

@@ -2,12 +2,33 @@
 
 from functools import cache
 
-from dotfuse.arrays.elementwise import compare, eq, ne, where
+from dotfuse.arrays.elementwise import compare, eq, ne, parts_of, where
 from dotfuse.arrays.shapes import Ints, flat_positions, positions, repeated_over
 from dotfuse.arrays.statistics import count
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node, located
-from dotfuse.ir.types import FLOATS, INEXACT, S32, S64, DType
+from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, S32, S64, U64, DType
+
+
+def compare_any(direction: str, a: Node, b: Node) -> Node:
+    """With the comparisons that HLO lacks: complex numbers in dictionary order, and s64 with u64."""
+    if a.dtype in COMPLEX:
+        (a_re, a_im), (b_re, b_im) = parts_of(a), parts_of(b)
+        if direction in ("EQ", "NE"):
+            equal = eq(a_re, b_re) & eq(a_im, b_im)
+            return equal if direction == "EQ" else ~equal
+        by_real = compare(direction[0] + "T", a_re, b_re) & eq(a_im, a_im) & eq(b_im, b_im)
+        return by_real | (eq(a_re, b_re) & compare(direction, a_im, b_im))
+    if a.dtype == b.dtype:
+        return compare(direction, a, b)
+    # No type holds both. A negative value is less than any unsigned one.
+    signed, true_if_less = (a, ("NE", "LT", "LE")) if a.dtype == S64 else (b, ("NE", "GT", "GE"))
+    return where(signed < 0, direction in true_if_less, compare(direction, build.cast(a, U64), build.cast(b, U64)))
+
+
+def extreme_of(name: str, a: Node, b: Node) -> Node:
+    """The maximum or the minimum of complex numbers, in which NaN wins."""
+    return where(compare_any("GE" if name == "maximum" else "LE", a, b) | ne(a, a), a, b)
 
 
 def precedes(a: Node, b: Node, direction: str = "LT") -> Node:

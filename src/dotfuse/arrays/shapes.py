@@ -69,3 +69,21 @@ def positions(shape: Ints, dim: int, dtype: DType = S64) -> Node:
 
 def flat_positions(shape: Ints, dtype: DType = S64) -> Node:
     return build.reshape(positions([math.prod(shape)], 0, dtype), shape)
+
+
+def tiled(x: Node, counts: Ints) -> Node:
+    """`x` laid end to end so many times along each of the last dims."""
+    x = build.reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
+    pairs = list(zip((1,) * (x.rank - len(counts)) + tuple(counts), x.shape, strict=True))
+    copies = ops.broadcast(x, shape=sum(pairs, ()), dims=range(1, 2 * x.rank, 2))
+    return build.reshape(copies, [count * size for count, size in pairs])
+
+
+def repeated(x: Node, shape: Ints) -> Node:
+    """Each element of `x` repeated in place, to fill `shape`."""
+    split: list[int] = []
+    dims = []
+    for groups, size in zip(x.shape, shape, strict=True):
+        dims.append(len(split))
+        split += [size] if groups in (1, size) else [groups, size // groups]
+    return build.reshape(ops.broadcast(x, shape=split, dims=dims), shape)

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from dotfuse.arrays.elementwise import parts_of
+from dotfuse.arrays.indexing import put
+from dotfuse.arrays.shapes import stack
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import Layout, dense_strides
@@ -30,8 +33,7 @@ def reinterpret(x: Node, dtype: DType) -> Node:
     """The bytes of `x` as a flat array of `dtype`. Bytes that do not fill an element are dropped."""
     if x.dtype != dtype:
         if x.dtype in COMPLEX:
-            parts = [build.reshape(ops.elementwise(part, x), (x.size, 1)) for part in ("real", "imag")]
-            return reinterpret(ops.concatenate(*parts, dim=1), dtype)
+            return reinterpret(stack(parts_of(build.reshape(x, (x.size,))), 1), dtype)
         if x.dtype == PRED or dtype == PRED:
             return build.cast(
                 reinterpret(build.cast(x, U8) if x.dtype == PRED else x, U8 if dtype == PRED else dtype), dtype
@@ -96,24 +98,11 @@ def read_layout(x: Node, layout: Layout) -> Node:
     return build.broadcast_to(_flipped(x, block.reversed_dims), layout.shape)
 
 
-def replace_combiner(dtype: DType) -> Any:
-    return build.scalar_graph([dtype, dtype], lambda old, new: [new], "replace")
-
-
 def write_layout(x: Node, layout: Layout, value: Node) -> Node:
     block = _block_of(layout, x.shape)
     if block is None or max(block.steps, default=1) > 1 or math.prod(block.sizes) != value.size:
         places = read_layout(ops.iota(dtype=S64, shape=(x.size,), dim=0), layout)
-        return ops.scatter(
-            build.reshape(x, (x.size,)),
-            places,
-            value,
-            window_dims=(),
-            inserted_dims=(0,),
-            index_map=(0,),
-            index_vector_dim=places.rank,
-            combiner=replace_combiner(x.dtype),
-        )
+        return put(build.reshape(x, (x.size,)), value, None, [0], 0, places)
     order = memory_order(layout.shape, layout.strides) or range(value.rank)
     value = build.transpose(_flipped(value, block.reversed_dims), order)
     if value.size == x.size:

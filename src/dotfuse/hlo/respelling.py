@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from dotfuse.arrays.elementwise import eq, log, where
+from dotfuse.arrays.indexing import take
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import dense_strides
@@ -11,18 +13,11 @@ from dotfuse.ir.types import C128, COMPLEX, F64, S64, Shape
 
 
 def _positions(shape: Shape, offset: int, terms: Sequence[tuple[Node, int]]) -> Node:
-    total = build.full(offset, S64, shape)
-    for node, stride in terms:
-        total = ops.elementwise("add", total, ops.elementwise("multiply", node, build.full_like(node, stride)))
-    return total
+    return sum((node * stride for node, stride in terms), build.full(offset, S64, shape))
 
 
 def _taken(x: Node, positions: Node) -> list[Node]:
-    if not x.size:
-        return [build.full(0, x.dtype, positions.shape)]
-    flat = build.reshape(x, [x.size])
-    dims = {"offset_dims": (), "collapsed_dims": (0,), "index_map": (0,), "slice_sizes": (1,)}
-    return [ops.OPS["gather"](flat, positions, index_vector_dim=positions.rank, **dims)]
+    return [take(build.reshape(x, [x.size]), [0], 0, positions)]
 
 
 def _window(node: Node) -> list[Node]:
@@ -46,7 +41,7 @@ def _update(node: Node) -> list[Node]:
     count = node.attrs["count"]
     arrays, updates = node.operands[:count], node.operands[count : 2 * count]
     applies, *starts = node.operands[2 * count :]
-    positions = ops.select(applies, _addressed(node, applies.shape, starts), build.full(-1, S64, applies.shape))
+    positions = where(applies, _addressed(node, applies.shape, starts), -1)
     replace = build.scalar_graph([array.dtype for array in arrays] * 2, lambda *values: values[count:], "replace")
     scatter = ops.scatter(
         *(build.reshape(array, [node.size]) for array in arrays),
@@ -67,19 +62,17 @@ def _scan(node: Node) -> list[Node]:
     def turned(nodes: Sequence[Node]) -> list[Node]:
         return [ops.reverse(x, dims=[dim]) if node.attrs["reverse"] else x for x in nodes]
 
-    window, length = [ops.WindowDim(1)] * node.rank, max(node.shape[dim], 1)
-    window[dim] = ops.WindowDim(length, low=length - 1)
+    window = build.running_window(node, dim)
     operands = (*turned(node.operands[:count]), *node.operands[count:])
     return turned(ops.results(ops.reduce_window(*operands, window=window, combiner=node.attrs["combiner"])))
 
 
 def _logarithm(base: int, node: Node) -> list[Node]:
     x = build.cast(node.operands[0], C128 if node.dtype in COMPLEX else F64)
-    found = ops.elementwise("multiply", ops.elementwise("log", x), build.full_like(x, 1 / math.log(base)))
+    found = log(x) * (1 / math.log(base))
     if node.dtype == F64:  # no wider type hides the roundings, which could miss a power of the base
         whole = ops.elementwise("round-nearest-even", found)
-        is_power = ops.compare(ops.elementwise("power", build.full_like(x, base), whole), x, direction="EQ")
-        found = ops.select(is_power, whole, found)
+        found = where(eq(base**whole, x), whole, found)
     return [build.cast(found, node.dtype)]
 
 

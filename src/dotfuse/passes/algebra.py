@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import apply, eq, sqrt, where
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, F32, F64, FLOATS, INTEGERS, NARROW_FLOATS, PRED, DType
@@ -60,7 +61,7 @@ def divide_by_power_of_two(node: Node) -> Replacement:
     fraction, exponent = math.frexp(value)
     if abs(fraction) != 0.5 or abs(exponent) > 100:
         return None
-    return ops.elementwise("multiply", x, build.full_like(x, 1 / value))
+    return x * (1 / value)
 
 
 @RULES.on("power")
@@ -70,18 +71,11 @@ def small_power(node: Node) -> Replacement:
     is_float = node.dtype in (F32, F64)
     if exponent is None or not (is_float or node.dtype in INTEGERS):
         return None
-    if exponent in (0, 1):
-        return x if exponent else build.full_like(x, 1)
-    if exponent in (2, 3, 4):
-        square = ops.elementwise("multiply", x, x)
-        return square if exponent == 2 else ops.elementwise("multiply", square, x if exponent == 3 else square)
-    if is_float and exponent == -1:
-        return ops.elementwise("divide", build.full_like(x, 1), x)
+    if exponent in (0, 1, 2, 3, 4) or (is_float and exponent == -1):
+        return x**exponent
     if is_float and exponent == 0.5:
         # Unlike the square root, the power is +0 at -0 and +inf at -inf.
-        root = ops.elementwise("abs", ops.elementwise("sqrt", x))
-        at_limit = ops.compare(x, build.full_like(x, -np.inf), direction="EQ")
-        return ops.select(at_limit, build.full_like(x, np.inf), root)
+        return where(eq(x, -np.inf), np.inf, abs(sqrt(x)))
     return None
 
 
@@ -145,4 +139,4 @@ def reduce_of_one_element(node: Node) -> Replacement:
     x, initial = node.operands[0], node.operands[-1]
     if x.size != node.size or not (name := build.monoid_of(node.attrs["combiner"])):
         return None
-    return ops.elementwise(name, build.broadcast_to(initial, node.shape), build.reshape(x, node.shape))
+    return apply(name, initial, build.reshape(x, node.shape))

@@ -1,8 +1,9 @@
 """Rules that give a product its operands as they are stored."""
 
+from dotfuse.arrays.products import contract
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import BF16, F32, INTEGERS, NARROW_FLOATS, S32, DType
-from dotfuse.passes.patterns import PRODUCTS, VIEWS, as_spread, contract, dot_labels, rebuilt, spread, widens
+from dotfuse.passes.patterns import PRODUCTS, VIEWS, as_repetition, dot_labels, rebuilt, spread, widens
 from dotfuse.passes.rewrite import Replacement, Rules
 
 RULES = Rules()
@@ -33,7 +34,7 @@ def drop_broadcast_dims(node: Node) -> Replacement:
     """A batch dim along which one operand repeats is a free dim of the other. A repeated free dim is computed once."""
     for side in (1, 0):
         operand = node.operands[side]
-        if (found := as_spread(operand)) is None:
+        if (found := as_repetition(operand)) is None:
             continue
         labels, batch = dot_labels(node), node.attrs["batch"][side]
         kept = [

@@ -1,7 +1,8 @@
 """Swap a dot's operands where its result is only wanted transposed, so that it is stored in the order it is read."""
 
+from dotfuse.arrays.products import contract
 from dotfuse.ir.graph import Graph, Node, located
-from dotfuse.passes.patterns import contract, dot_labels
+from dotfuse.passes.patterns import dot_labels
 from dotfuse.passes.rewrite import map_subgraphs
 
 

@@ -1,6 +1,6 @@
 """What several rules need to recognise or to build."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ def squeezed(x: Node) -> Node:
     return build.reshape(x, [size for size in x.shape if size != 1])
 
 
-class Spread(NamedTuple):
+class Repetition(NamedTuple):
     """A value that varies only along `dims`, which are where the dims of `source` longer than 1 go."""
 
     source: Node
@@ -61,15 +61,15 @@ class Spread(NamedTuple):
         return spread(squeezed(self.source), [shape[dim] for dim in kept], [kept.index(dim) for dim in self.dims])
 
 
-def as_spread(node: Node) -> Spread | None:
+def as_repetition(node: Node) -> Repetition | None:
     """See a broadcast, or a reshape that only adds dims of size 1, as what it repeats."""
     if node.op == "broadcast":
         x = node.operands[0]
-        return Spread(x, [node.attrs["dims"][dim] for dim in long_dims(x.shape)])
+        return Repetition(x, [node.attrs["dims"][dim] for dim in long_dims(x.shape)])
     if node.op == "reshape" and node.operands[0].rank < node.rank and only_moves_unit_dims(node):
-        return Spread(node.operands[0], long_dims(node.shape))
+        return Repetition(node.operands[0], long_dims(node.shape))
     if node.op == "constant" and node.rank and node.size == 1:
-        return Spread(node, ())
+        return Repetition(node, ())
     return None
 
 
@@ -91,29 +91,6 @@ def rebuilt(node: Node, operands: Sequence[Node], **attrs: Any) -> Node:
 def replaces(combiner: Graph) -> bool:
     """Whether a combiner just gives its new values."""
     return combiner.outputs == combiner.parameters[len(combiner.outputs) :]
-
-
-Labels = Sequence[Hashable]
-
-
-def arranged(x: Node, labels: Labels, wanted: Labels) -> Node:
-    """Transpose `x`, whose dims have `labels`, to the `wanted` order."""
-    return build.transpose(x, [labels.index(label) for label in wanted])
-
-
-def contract(lhs: Node, left: Labels, rhs: Node, right: Labels, out: Labels, dtype: DType) -> Node:
-    """A dot and a transpose, from a label for each dim as in einsum."""
-    batch = [label for label in out if label in left and label in right]
-    summed = [label for label in left if label not in out]
-    free = [label for label in (*left, *right) if label not in batch and label not in summed]
-    product = ops.dot(
-        lhs,
-        rhs,
-        contracting=([left.index(label) for label in summed], [right.index(label) for label in summed]),
-        batch=([left.index(label) for label in batch], [right.index(label) for label in batch]),
-        dtype=dtype,
-    )
-    return arranged(product, batch + free, out)
 
 
 def dot_labels(dot: Node) -> list[list[int]]:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection
 
-from dotfuse.ir import build, ops
+from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F32, F64, FLOATS
-from dotfuse.passes.patterns import as_spread, long_dims, only_moves_unit_dims, uniform_value
+from dotfuse.passes.patterns import as_repetition, long_dims, only_moves_unit_dims, uniform_value
 from dotfuse.passes.rewrite import Replacement, Rules
 
 RULES = Rules()
@@ -14,7 +14,7 @@ RULES = Rules()
 
 def _reduction(spread: Node, name: str, x: Node, skipped: Collection[str]) -> Node | None:
     """The sum or the maximum of `x` that `spread` repeats along the dims that it reduces, past any `skipped` ops."""
-    if spread.op != "broadcast" or (repeats := as_spread(spread)) is None:
+    if spread.op != "broadcast" or (repeats := as_repetition(spread)) is None:
         return None
     found = repeats.source
     while (found.op in skipped and found.dtype in FLOATS) or (found.op == "reshape" and only_moves_unit_dims(found)):
@@ -41,5 +41,4 @@ def multiply_by_reciprocal(node: Node) -> Replacement:
         return None
     if uniform_value(total.operands[1]) != 0 or uniform_value(largest.operands[1]) != -math.inf:
         return None
-    reciprocals = ops.elementwise("divide", build.full_like(sums.operands[0], 1), sums.operands[0])
-    return ops.elementwise("multiply", powers, sums.with_operands([reciprocals]))
+    return powers * sums.with_operands([1 / sums.operands[0]])

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
+from dotfuse.arrays.elementwise import where
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.types import S64
@@ -118,14 +117,12 @@ def update_or_not(node: Node) -> Replacement:
         if not (_changes_little(updated) and updated.operands[0] is x):
             continue
         applies = build.reshape(choice.operands[0], ())
-        applies = ops.elementwise("not", applies) if negated else applies
+        applies = ~applies if negated else applies
         if updated.op == "dynamic-update-slice":
             block = updated.operands[1]
-            mask = build.broadcast_to(applies, block.shape)
-            return _with_block(x, updated.operands[2:], block, partial(ops.select, mask, block))
+            return _with_block(x, updated.operands[2:], block, partial(where, applies, block))
         if updated.attrs["index_map"]:
-            indices = build.cast(updated.operands[1], S64)
-            indices = ops.select(build.broadcast_to(applies, indices.shape), indices, build.full_like(indices, -1))
+            indices = where(applies, build.cast(updated.operands[1], S64), -1)
             return rebuilt(updated, [x, indices, updated.operands[2]])
     return None
 
@@ -181,7 +178,7 @@ def _added(total: Node, step: Node) -> Node:
         return step.with_operands([total, *step.operands[1:]])
     if step.op == "pad":
         block = step.operands[0]
-        starts = tuple(ops.constant(value=np.array(low, S64)) for low, _, _ in step.attrs["padding"])
+        starts = tuple(build.scalar(low, S64) for low, _, _ in step.attrs["padding"])
     else:
         block, starts = _addend(step) or step.operands[1], step.operands[2:]
-    return _with_block(total, starts, block, lambda old: ops.elementwise("add", old, block))
+    return _with_block(total, starts, block, lambda old: old + block)

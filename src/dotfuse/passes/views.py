@@ -2,7 +2,7 @@
 
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.passes.patterns import as_spread, long_dims, rebuilt, spread, squeezed
+from dotfuse.passes.patterns import as_repetition, long_dims, rebuilt, spread, squeezed
 from dotfuse.passes.rewrite import Replacement, Rules
 
 RULES = Rules()
@@ -20,7 +20,7 @@ def merge_reshapes(node: Node) -> Replacement:
 def reshape_of_broadcast(node: Node) -> Replacement:
     """A reshape is absorbed if it leaves whole each dim along which the value varies."""
     x = node.operands[0]
-    if x.op != "broadcast" or not (found := as_spread(x)):
+    if x.op != "broadcast" or not (found := as_repetition(x)):
         return None
     old, new = _extents(x), {extent: dim for dim, extent in enumerate(_extents(node))}
     if any(old[dim] not in new for dim in found.dims):
@@ -153,15 +153,15 @@ def update_of_everything(node: Node) -> Replacement:
 
 @RULES.on(*ops.ELEMENTWISE)
 def compute_before_broadcast(node: Node) -> Replacement:
-    spreads = []
+    repetitions = []
     for operand in node.operands:
-        if (found := as_spread(operand)) is None:
+        if (found := as_repetition(operand)) is None:
             return None
-        spreads.append(found)
-    kept = sorted({dim for found in spreads for dim in found.dims})
+        repetitions.append(found)
+    kept = sorted({dim for found in repetitions for dim in found.dims})
     if len(kept) == node.rank:
         return None
-    return spread(rebuilt(node, [found.over(kept, node.shape) for found in spreads]), node.shape, kept)
+    return spread(rebuilt(node, [found.over(kept, node.shape) for found in repetitions]), node.shape, kept)
 
 
 # Not after legalisation, where a pad of no width asks for a row-major copy.

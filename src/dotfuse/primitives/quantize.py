@@ -12,7 +12,7 @@ from dotfuse.ir.build import cast, reshape, slice_dim, transpose
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.ir.types import COMPLEX, F32, S32, DType, Shape
-from dotfuse.primitives.graphs.arithmetic import apply, working_dtype
+from dotfuse.primitives.graphs.arithmetic import working_dtype
 from dotfuse.primitives.matmul import matmul
 from dotfuse.primitives.operands import readable
 from dotfuse.primitives.reorder import reorder
@@ -47,13 +47,13 @@ class Quantized:
         if self.kind == "int4":
             shape = (panels, groups, self.group_size // _PER_WORD, _PER_WORD, PANEL)
             words = ops.broadcast(reshape(levels, (*shape[:3], PANEL)), shape=shape, dims=(0, 1, 2, 4))
-            up = apply("subtract", 28, apply("multiply", ops.iota(dtype=S32, shape=shape, dim=3), 4))
-            levels = apply("shift-right-arithmetic", apply("shift-left", words, up), 28)
+            up = 28 - ops.iota(dtype=S32, shape=shape, dim=3) * 4
+            levels = (words << up) >> 28
         else:
             levels = reshape(levels, (panels, groups, self.group_size, PANEL))
         last = levels.rank - 1
         scales = ops.broadcast(ops.constant(value=self.scales), shape=levels.shape, dims=(0, 1, last))
-        weights = transpose(apply("multiply", cast(levels, F32), scales), (*range(1, last), 0, last))
+        weights = transpose(cast(levels, F32) * scales, (*range(1, last), 0, last))
         weights = reshape(weights, (groups * self.group_size, panels * PANEL))
         for dim, size in enumerate(self.shape):
             weights = weights if weights.shape[dim] == size else slice_dim(weights, dim, 0, size)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import apply, compare, where
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops import ConvDims, WindowDim
 from dotfuse.ir.types import COMPLEX, FLOATS, ArrayType
-from dotfuse.passes.legal.terms import Term
 from dotfuse.passes.patterns import uniform_value
 
 Rule = Callable[..., Node | Sequence[Node] | None]
@@ -41,18 +41,14 @@ def _rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _spread(out: ArrayType, operands: Sequence[Node]) -> list[Node]:
-    return [build.broadcast_to(operand, out.shape) for operand in operands]
-
-
 def _elementwise(opcode: str, out: ArrayType, *operands: Node, **params: Any) -> Node | None:
     if operands[0].dtype != operands[-1].dtype or params.get("out_dtype") is not None:
         return None
-    return ops.elementwise(opcode, *_spread(out, operands))
+    return apply(opcode, *operands)
 
 
 def _compare(direction: str, out: ArrayType, *operands: Node) -> Node:
-    return ops.compare(*_spread(out, operands), direction=direction)
+    return compare(direction, *operands)
 
 
 def _reduce(opcode: str, out: ArrayType, x: Node, *, axes: Sequence[int], **_: Any) -> Node | None:
@@ -74,9 +70,7 @@ def _reduce_window(opcode: str, out: ArrayType, x: Node, **params: Any) -> Node 
 
 
 def _cumulative(opcode: str, out: ArrayType, x: Node, *, axis: int, reverse: bool) -> Node | None:
-    window, size = [WindowDim(1)] * x.rank, max(x.shape[axis], 1)
-    window[axis] = WindowDim(size, high=size - 1) if reverse else WindowDim(size, low=size - 1)
-    return _pooled(opcode, x, window)
+    return _pooled(opcode, x, build.running_window(x, axis, reverse=reverse))
 
 
 RULES |= {name: partial(_elementwise, opcode) for name, opcode in _ELEMENTWISE.items()}
@@ -93,7 +87,7 @@ def _identity(out: ArrayType, *operands: Node, **_: Any) -> Sequence[Node]:
 
 @_rule("exp2")
 def _exp2(out: ArrayType, x: Node, **_: Any) -> Node | None:
-    return ops.elementwise("power", build.full_like(x, 2), x) if x.dtype in FLOATS else None
+    return 2**x if x.dtype in FLOATS else None
 
 
 @_rule("div")
@@ -114,21 +108,21 @@ def _multiply(out: ArrayType, a: Node, b: Node, **params: Any) -> Node | None:
 
 @_rule("square")
 def _square(out: ArrayType, x: Node) -> Node | None:
-    return None if x.dtype in COMPLEX else ops.elementwise("multiply", x, x)
+    return None if x.dtype in COMPLEX else x * x
 
 
 @_rule("integer_pow")
 def _integer_pow(out: ArrayType, x: Node, *, y: int) -> Node:
     """The products are in JAX's order, so they round alike."""
-    squares = accumulate(range(abs(y).bit_length() - 1), lambda square, _: square * square, initial=Term(x))
+    squares = accumulate(range(abs(y).bit_length() - 1), lambda square, _: square * square, initial=x)
     factors = [square for bit, square in enumerate(squares) if abs(y) >> bit & 1]
-    power = reduce(mul, factors or [Term(build.full_like(x, 1))])
-    return (1 / power if y < 0 else power).node
+    power = reduce(mul, factors or [build.full_like(x, 1)])
+    return 1 / power if y < 0 else power
 
 
 @_rule("select_n")
 def _select(out: ArrayType, which: Node, *cases: Node) -> Node | None:
-    return ops.select(*_spread(out, [which, *cases[::-1]])) if which.dtype == np.bool_ and len(cases) == 2 else None
+    return where(which, *cases[::-1]) if which.dtype == np.bool_ and len(cases) == 2 else None
 
 
 @_rule("convert_element_type")

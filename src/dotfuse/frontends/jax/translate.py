@@ -150,15 +150,15 @@ class _Translator:
             return operands[fixed:inputs_at] + stacks
 
         def test(carries: list[Node]) -> list[Node]:
-            return [ops.compare(carries[-1], build.scalar(length, S32), direction="LT")]
+            return [carries[-1] < length]
 
         def step(carries: list[Node]) -> list[Node]:
             *old, turn = carries
-            row = ops.elementwise("subtract", build.scalar(length - 1, S32), turn) if params["reverse"] else turn
+            row = length - 1 - turn if params["reverse"] else turn
             inputs = old[inputs_at:outputs_at]
             new = self.call(body, old[:inputs_at] + [_row_of(x, row) for x in inputs])
             filled = [_with_row(stack, row, y) for stack, y in zip(old[outputs_at:], new[carried:], strict=True)]
-            return [*old[:fixed], *new[:carried], *inputs, *filled, ops.elementwise("add", turn, build.scalar(1, S32))]
+            return [*old[:fixed], *new[:carried], *inputs, *filled, turn + 1]
 
         results = self._loop([*operands, *stacks, build.scalar(0, S32)], test, step)
         return results[fixed:inputs_at] + results[outputs_at:-1]

@@ -6,12 +6,11 @@ Threefry-2x32 and Philox-4x32 are the counter-based generators of Salmon, Moraes
 import math
 from collections.abc import Sequence
 
+from dotfuse.arrays.shapes import corner, positions, replaced, stack
 from dotfuse.hlo.lowering import Site, Value, lowers
-from dotfuse.hlo.rules.expansions import with_number
 from dotfuse.hlo.shapes import flattened
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.ops import elementwise
 from dotfuse.ir.ops.table import bad_shape
 from dotfuse.ir.types import COMPLEX, PRED, U32, U64, Shape, unsigned_like
 
@@ -23,58 +22,47 @@ _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 def _words(x: Node) -> list[Node]:
     """The low and the high half of a u64."""
-    return [build.cast(x, U32), build.cast(with_number("shift-right-logical", x, 32), U32)]
+    return [build.cast(x, U32), build.cast(x >> 32, U32)]
 
 
 def _joined(low: Node, high: Node) -> Node:
-    return elementwise("or", build.cast(low, U64), with_number("shift-left", build.cast(high, U64), 32))
-
-
-def _mixed(name: str, x: Node, scalar: Node) -> Node:
-    return elementwise(name, x, build.broadcast_to(scalar, x.shape))
+    return build.cast(low, U64) | (build.cast(high, U64) << 32)
 
 
 def _threefry(counters: Node, key: Node) -> list[Node]:
     keys = _words(key)
-    keys.append(with_number("xor", elementwise("xor", *keys), _THREEFRY_PARITY))
-    a, b = (_mixed("add", word, part) for word, part in zip(_words(counters), keys, strict=False))
+    keys.append(keys[0] ^ keys[1] ^ _THREEFRY_PARITY)
+    a, b = (word + part for word, part in zip(_words(counters), keys, strict=False))
     for turn in range(1, 6):
         for bits in _THREEFRY_ROTATIONS[(turn - 1) % 2]:
-            a = elementwise("add", a, b)
-            rotated = elementwise(
-                "or", with_number("shift-left", b, bits), with_number("shift-right-logical", b, 32 - bits)
-            )
-            b = elementwise("xor", a, rotated)
-        a, b = _mixed("add", a, keys[turn % 3]), _mixed("add", b, with_number("add", keys[(turn + 1) % 3], turn))
+            a = a + b
+            b = a ^ ((b << bits) | (b >> (32 - bits)))
+        a, b = a + keys[turn % 3], b + (keys[(turn + 1) % 3] + turn)
     return [a, b]
 
 
 def _philox(x: list[Node], key: Node) -> list[Node]:
     keys = _words(key)
     for _ in range(10):
-        products = [
-            _words(with_number("multiply", build.cast(word, U64), multiplier))
-            for word, multiplier in zip(x[::2], _PHILOX_MULTIPLIERS, strict=True)
-        ]
+        products = [_words(build.cast(word, U64) * by) for word, by in zip(x[::2], _PHILOX_MULTIPLIERS, strict=True)]
         x = [
             word
             for (low, high), other, part in zip(products[::-1], x[1::2], keys, strict=True)
-            for word in (_mixed("xor", elementwise("xor", high, other), part), low)
+            for word in (high ^ other ^ part, low)
         ]
-        keys = [with_number("add", part, step) for part, step in zip(keys, _PHILOX_KEY_STEPS, strict=True)]
+        keys = [part + step for part, step in zip(keys, _PHILOX_KEY_STEPS, strict=True)]
     return x
 
 
 def _counters(start: Node, count: int) -> Node:
-    return _mixed("add", ops.iota(dtype=U64, shape=[count], dim=0), start)
+    return positions([count], 0, U64) + start
 
 
 def _interleaved(parts: Sequence[Node], shape: Shape, dim: int) -> Node:
     """An array of `shape` that takes from each part in turn along `dim`."""
-    before, after, turns = shape[:dim], shape[dim + 1 :], -(-shape[dim] // len(parts))
-    columns = [ops.reshape(part, shape=(*before, turns, 1, *after)) for part in parts]
-    whole = ops.reshape(ops.concatenate(*columns, dim=dim + 1), shape=(*before, turns * len(parts), *after))
-    return build.slice_dim(whole, dim, 0, shape[dim])
+    turns = -(-shape[dim] // len(parts))
+    stacked = stack([build.reshape(part, replaced(shape, dim, turns)) for part in parts], dim + 1)
+    return corner(build.reshape(stacked, replaced(shape, dim, turns * len(parts))), shape)
 
 
 def _threefry_bits(state: list[Node], shape: Shape, wide: bool) -> tuple[list[Node], Node]:
@@ -85,9 +73,9 @@ def _threefry_bits(state: list[Node], shape: Shape, wide: bool) -> tuple[list[No
     else:
         # Each counter gives two numbers, which lie next to each other along the first even dim, or else the longest.
         dim = next((dim for dim, size in enumerate(shape) if size % 2 == 0), shape.index(max(shape)))
-        count = math.prod((*shape[:dim], -(-shape[dim] // 2), *shape[dim + 1 :]))
+        count = math.prod(replaced(shape, dim, -(-shape[dim] // 2)))
         bits = _interleaved(_threefry(_counters(start, count), key), shape, dim)
-    return [key, with_number("add", start, count)], bits
+    return [key, start + count], bits
 
 
 def _philox_bits(state: list[Node], shape: Shape, wide: bool) -> tuple[list[Node], Node]:
@@ -95,12 +83,11 @@ def _philox_bits(state: list[Node], shape: Shape, wide: bool) -> tuple[list[Node
     key, low, high = (*state, state[0])[:3]
 
     def carried(new_low: Node) -> Node:
-        wrapped = ops.compare(new_low, build.broadcast_to(low, new_low.shape), direction="LT")
-        return _mixed("add", build.cast(wrapped, U64), high)
+        return build.cast(new_low < low, U64) + high
 
     size = math.prod(shape)
     count = -(-size // (2 if wide else 4))
-    lows, next_low = _counters(low, count), with_number("add", low, count)
+    lows, next_low = _counters(low, count), low + count
     words = _philox([*_words(lows), *_words(carried(lows))], key)
     bits = _interleaved([_joined(*words[:2]), _joined(*words[2:])] if wide else words, (size,), 0)
     return [key, next_low, carried(next_low)][: len(state)], bits
@@ -119,5 +106,5 @@ def _rng_bit_generator(site: Site, state: Node) -> Value:
     words = [ops.reshape(build.slice_dim(state, 0, i, i + 1), shape=()) for i in range(state.size)]
     new_words, bits = generator(words, shape or (1,), dtype.itemsize == 8)
     bits = build.cast(build.reshape(bits, shape), unsigned_like(dtype))
-    new_state = ops.concatenate(*(ops.reshape(word, shape=[1]) for word in new_words + words[len(new_words) :]), dim=0)
+    new_state = stack(new_words + words[len(new_words) :], 0)
     return new_state, bits if bits.dtype == dtype else ops.bitcast_convert(bits, dtype=dtype)

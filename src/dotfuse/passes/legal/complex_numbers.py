@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from dotfuse.arrays.elementwise import apply, eq, maximum, minimum, ne, parts_of, where
+from dotfuse.arrays.ordering import compare_any, extreme_of
+from dotfuse.arrays.shapes import positions
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.types import C64, C128, COMPLEX, F64, PRED, S32, DType, real_part
 from dotfuse.passes.legal.complex_functions import FUNCTIONS, Pair, modulus, modulus_of_widened, multiply
-from dotfuse.passes.legal.terms import Term
 from dotfuse.passes.patterns import rebuilt
 from dotfuse.passes.rewrite import Replacement, Rule, Rules, inline
 
@@ -23,23 +25,17 @@ def _on_complex(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _parts(z: Node) -> tuple[Node, Node]:
-    return ops.elementwise("real", z), ops.elementwise("imag", z)
-
-
 def _pair(z: Node, dtype: DType | None = None) -> Pair:
-    return Pair(*(Term(build.cast(part, dtype or part.dtype)) for part in _parts(z)))
+    return Pair(*(build.cast(part, dtype or part.dtype) for part in parts_of(z)))
 
 
 def _joined(pair: Pair, dtype: DType) -> Node:
-    return ops.elementwise("complex", *(build.cast(part.node, real_part(dtype)) for part in pair))
+    return apply("complex", *(build.cast(part, real_part(dtype)) for part in pair))
 
 
 @_on_complex("add", "subtract", "negate")
 def part_by_part(node: Node) -> Replacement:
-    return ops.elementwise(
-        "complex", *(rebuilt(node, parts) for parts in zip(*map(_parts, node.operands), strict=True))
-    )
+    return apply("complex", *(rebuilt(node, parts) for parts in zip(*map(parts_of, node.operands), strict=True)))
 
 
 @_on_complex("multiply")
@@ -55,44 +51,36 @@ def function_in_double(node: Node) -> Replacement:
 @_on_complex("abs")
 def absolute_value(node: Node) -> Replacement:
     length = modulus if node.dtype == F64 else modulus_of_widened
-    return build.cast(length(_pair(node.operands[0], F64)).node, node.dtype)
+    return build.cast(length(_pair(node.operands[0], F64)), node.dtype)
 
 
 @_on_complex("compare")
 def compare_in_dictionary_order(node: Node) -> Replacement:
-    (z, w), direction = map(_pair, node.operands), node.attrs["direction"]
-    if direction in ("EQ", "NE"):
-        equal = z.re.equals(w.re) & z.im.equals(w.im)
-        return (equal if direction == "EQ" else ~equal).node
-    by_real = Term(ops.compare(z.re.node, w.re.node, direction=direction[0] + "T")) & z.im.equals(z.im)
-    by_imag = Term(ops.compare(z.im.node, w.im.node, direction=direction))
-    return ((by_real & w.im.equals(w.im)) | (z.re.equals(w.re) & by_imag)).node
+    return compare_any(node.attrs["direction"], *node.operands)
 
 
 @_on_complex("maximum", "minimum")
 def choose_in_dictionary_order(node: Node) -> Replacement:
-    z, w = node.operands
-    wins = ops.compare(z, w, direction="GE" if node.op == "maximum" else "LE")
-    return ops.select(ops.elementwise("or", wins, ops.compare(z, z, direction="NE")), z, w)
+    return extreme_of(node.op, *node.operands)
 
 
 @_on_complex("clamp")
 def clamp_in_dictionary_order(node: Node) -> Replacement:
     low, z, high = node.operands
-    return ops.elementwise("minimum", ops.elementwise("maximum", low, z), high)
+    return minimum(maximum(low, z), high)
 
 
 @RULES.on("convert")
 def convert_parts(node: Node) -> Replacement:
     x = node.operands[0]
     if node.dtype in COMPLEX:
-        parts = _parts(x) if x.dtype in COMPLEX else (x, build.full(0, real_part(node.dtype), x.shape))
-        return _joined(Pair(*map(Term, parts)), node.dtype)
+        parts = parts_of(x) if x.dtype in COMPLEX else (x, build.full(0, real_part(node.dtype), x.shape))
+        return _joined(Pair(*parts), node.dtype)
     if x.dtype not in COMPLEX:
         return None
     if node.dtype == PRED:
-        return ops.compare(x, build.full_like(x, 0), direction="NE")
-    return build.cast(_parts(x)[0], node.dtype)
+        return ne(x, 0)
+    return build.cast(parts_of(x)[0], node.dtype)
 
 
 @_on_complex("dot")
@@ -101,11 +89,11 @@ def symmetric_product(node: Node) -> Replacement:
     z, batch, contracting = node.operands[0], node.attrs["batch"], node.attrs["contracting"]
     if node.operands[1] is not z or batch[0] != batch[1] or contracting[0] != contracting[1] or z.dtype != node.dtype:
         return None
-    re, im = _parts(z)
+    re, im = parts_of(z)
     reals, imaginaries, mixed = (rebuilt(node, pair, dtype=re.dtype) for pair in ((re, re), (im, im), (re, im)))
     rows, columns = len(batch[0]), (node.rank + len(batch[0])) // 2
     mirrored = build.transpose(mixed, [*range(rows), *range(columns, node.rank), *range(rows, columns)])
-    return _joined(Pair(Term(reals) - Term(imaginaries), Term(mixed) + Term(mirrored)), node.dtype)
+    return _joined(Pair(reals - imaginaries, mixed + mirrored), node.dtype)
 
 
 @_on_complex("dot")
@@ -116,8 +104,8 @@ def product_of_few_rows(node: Node) -> Replacement:
         return None
     rows, part_dim = ops.bitcast_convert(lhs, dtype=real_part(node.dtype)), lhs.rank - len(node.attrs["contracting"][0])
     (re_re, im_re), (re_im, im_im) = (
-        [Term(build.reshape(build.slice_dim(both, part_dim, part, part + 1), node.shape)) for part in (0, 1)]
-        for both in (rebuilt(node, [rows, factor], dtype=rows.dtype) for factor in _parts(rhs))
+        [build.reshape(build.slice_dim(both, part_dim, part, part + 1), node.shape) for part in (0, 1)]
+        for both in (rebuilt(node, [rows, factor], dtype=rows.dtype) for factor in parts_of(rhs))
     )
     return _joined(Pair(re_re - im_im, re_im + im_re), node.dtype)
 
@@ -137,12 +125,11 @@ def one_real_dot(node: Node) -> Replacement:
         return build.cast(ops.bitcast_convert(pairs, dtype=dtype), node.dtype)
     # The new summed dim picks the row that the left operand's real or imaginary part meets: rhs, or i times rhs.
     part_dim = max(right, default=-1) + 1
-    re, im = _parts(rhs)
+    re, im = parts_of(rhs)
     shape, dims = (*rhs.shape[:part_dim], 2, *rhs.shape[part_dim:]), [d + (d >= part_dim) for d in range(rhs.rank)]
-    part = ops.iota(dtype=S32, shape=shape, dim=part_dim)
-    first = ops.compare(part, build.full_like(part, 0), direction="EQ")
-    re, im, minus_im = (ops.broadcast(x, shape=shape, dims=dims) for x in (re, im, ops.elementwise("negate", im)))
-    expanded = ops.elementwise("complex", ops.select(first, re, minus_im), ops.select(first, im, re))
+    first = eq(positions(shape, part_dim, S32), 0)
+    re, im, minus_im = (ops.broadcast(x, shape=shape, dims=dims) for x in (re, im, -im))
+    expanded = apply("complex", where(first, re, minus_im), where(first, im, re))
     left_batch, right_batch = node.attrs["batch"]
     pairs = ops.dot(
         ops.bitcast_convert(build.cast(lhs, dtype), dtype=real),
@@ -155,11 +142,11 @@ def one_real_dot(node: Node) -> Replacement:
 
 
 def _split(values: Sequence[Node]) -> list[Node]:
-    return [part for value in values for part in (_parts(value) if value.dtype in COMPLEX else [value])]
+    return [part for value in values for part in (parts_of(value) if value.dtype in COMPLEX else [value])]
 
 
 def _rejoined(parts: Iterator[Node], like: Sequence[DType]) -> list[Node]:
-    return [ops.elementwise("complex", next(parts), next(parts)) if dtype in COMPLEX else next(parts) for dtype in like]
+    return [apply("complex", next(parts), next(parts)) if dtype in COMPLEX else next(parts) for dtype in like]
 
 
 def _split_parameters(parameters: Sequence[Node]) -> list[Node]:
@@ -172,7 +159,7 @@ def combine_in_place(node: Node) -> Replacement:
     combiner = node.attrs["combiner"]
     if combiner is None or not build.monoid_of(combiner):
         return None
-    spelled = [ops.elementwise("complex", *_parts(output)) for output in combiner.outputs]
+    spelled = [apply("complex", *parts_of(output)) for output in combiner.outputs]
     return ops.results(rebuilt(node, node.operands, combiner=Graph(combiner.parameters, spelled, combiner.name)))
 
 
@@ -181,8 +168,8 @@ def combine_parts(node: Node) -> Replacement:
     combiner = node.attrs["combiner"]
     if build.monoid_of(combiner) == "add" and node.op != "reduce":  # a reduction takes both parts in one pass
         add = build.combiner("add", real_part(node.dtype))
-        sums = [rebuilt(node, parts, combiner=add) for parts in zip(*map(_parts, node.operands), strict=True)]
-        return ops.elementwise("complex", *sums)
+        sums = [rebuilt(node, parts, combiner=add) for parts in zip(*map(parts_of, node.operands), strict=True)]
+        return apply("complex", *sums)
     parameters = _split_parameters(combiner.parameters)
     outputs = _split(inline(combiner, _rejoined(iter(parameters), [p.dtype for p in combiner.parameters])))
     combined = rebuilt(node, _split(node.operands), combiner=Graph(parameters, outputs, combiner.name))

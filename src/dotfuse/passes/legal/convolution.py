@@ -4,11 +4,13 @@ import itertools
 import math
 from collections.abc import Hashable
 
+from dotfuse.arrays.products import contract
+from dotfuse.arrays.shapes import arranged, corner, stack
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops import WindowDim
 from dotfuse.passes.legal.windows import POINT, padded, view, window_axes
-from dotfuse.passes.patterns import arranged, contract, rebuilt
+from dotfuse.passes.patterns import rebuilt
 from dotfuse.passes.rewrite import Replacement, Rules
 
 RULES = Rules()
@@ -30,13 +32,13 @@ def split_into_phases(node: Node) -> Replacement:
     for dim, period in zip(spatial, periods, strict=True):
         shape[dim] = -(-shape[dim] // period)
     phases = [_phase(node, phase, periods, shape) for phase in itertools.product(*map(range, periods))]
-    stacked = ops.concatenate(*(build.reshape(phase, [1, *shape]) for phase in phases), dim=0)
+    stacked = stack(phases, 0)
     labels = [*(("phase", dim) for dim in spatial), *range(node.rank)]
     order = [label for dim in range(node.rank) for label in (dim, ("phase", dim)) if label in labels]
-    merged = arranged(build.reshape(stacked, periods + shape), labels, order)
+    interleaved = arranged(build.reshape(stacked, periods + shape), labels, order)
     for dim, period in zip(spatial, periods, strict=True):
         shape[dim] *= period
-    return ops.slice_(build.reshape(merged, shape), starts=[0] * node.rank, limits=node.shape, strides=[1] * node.rank)
+    return corner(build.reshape(interleaved, shape), node.shape)
 
 
 def _phase(node: Node, phase: tuple[int, ...], periods: list[int], shape: list[int]) -> Node:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import reduce
 
+from dotfuse.arrays.elementwise import eq, minimum
+from dotfuse.arrays.shapes import corner, replaced
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import MAX_ELEMENTS, PRED, S64, U64, Shape
@@ -49,7 +51,7 @@ def scatter_as_update(node: Node) -> Replacement:
     for dim, start in _coordinates(node, indices).items():
         clamped = _clamped(start, node.shape[dim] - extents.get(dim, 1))
         starts[dim] = spread(clamped, shape, batch_dims)
-        fits.append(ops.compare(start, clamped, direction="EQ"))
+        fits.append(eq(start, clamped))
     starts = starts or {0: build.full(0, S64, shape)}
     updated = ops.update(
         *(build.reshape(array, node.shape or (1,)) for array in arrays),
@@ -71,7 +73,7 @@ def _lookup(x: Node, starts: dict[int, Node], walks: Sequence[int | None], shape
     # Nothing depends on the indices, so this is a view.
     sizes = [shape[walks.index(dim)] if dim in walks else 1 for dim in range(x.rank)]
     walked = [dim for dim in range(x.rank) if dim in walks]
-    block = ops.slice_(x, starts=[0] * x.rank, limits=sizes, strides=[1] * x.rank)
+    block = corner(x, sizes)
     return spread(build.reshape(block, [sizes[dim] for dim in walked]), shape, [walks.index(dim) for dim in walked])
 
 
@@ -99,7 +101,7 @@ def _walks(
 def _coordinates(node: Node, indices: Node) -> dict[int, Node]:
     """For each indexed dim of the array, its component of the index vectors."""
     dim = node.attrs["index_vector_dim"]
-    batch = indices.shape[:dim] + indices.shape[dim + 1 :]
+    batch = replaced(indices.shape, dim)
     return {
         target: _as_s64(
             build.reshape(build.slice_dim(indices, dim, i, i + 1) if dim < indices.rank else indices, batch)
@@ -109,9 +111,7 @@ def _coordinates(node: Node, indices: Node) -> dict[int, Node]:
 
 
 def _as_s64(index: Node) -> Node:
-    if index.dtype == U64:
-        index = ops.elementwise("minimum", index, build.full_like(index, MAX_ELEMENTS))
-    return build.cast(index, S64)
+    return build.cast(minimum(index, MAX_ELEMENTS) if index.dtype == U64 else index, S64)
 
 
 def _clamped(start: Node, highest: int) -> Node:

@@ -8,6 +8,7 @@ import math
 import ml_dtypes
 import numpy as np
 
+from dotfuse.arrays.shapes import corner
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node, in_order
 from dotfuse.ir.types import FLOATS, INTEGERS
@@ -34,7 +35,7 @@ def multiply_before_slicing(node: Node) -> Replacement:
     if any(map(any, padding)):
         lhs = ops.pad(lhs, build.scalar(0, lhs.dtype), padding=padding)
     product = rebuilt(node, [lhs, whole])
-    return ops.slice_(product, starts=[0] * node.rank, limits=node.shape, strides=[1] * node.rank)
+    return corner(product, node.shape)
 
 
 def _is_finite_unpacking(value: Node) -> bool:

@@ -1,6 +1,6 @@
 """Give each dot the types that the contraction generator takes."""
 
-from dotfuse.ir import build, ops
+from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F32, F64, FLOATS, INTEGERS, PRED, S8, S32, S64, U8, DType
 from dotfuse.passes.patterns import dot_labels, rebuilt, spread
@@ -45,10 +45,8 @@ def mix_signs(node: Node) -> Replacement:
     lhs, rhs = node.operands
     if node.dtype != S32 or lhs.dtype != rhs.dtype or lhs.dtype not in (S8, U8) or lhs is rhs:
         return None
-    is_signed = rhs.dtype == S8
-    flipped = ops.elementwise("xor", rhs, build.full_like(rhs, -128 if is_signed else 128))
-    product = rebuilt(node, [lhs, ops.convert(flipped, dtype=U8 if is_signed else S8)])
+    top_bit, other_type = (-128, U8) if rhs.dtype == S8 else (128, S8)
+    product = rebuilt(node, [lhs, build.cast(rhs ^ top_bit, other_type)])
     sums = build.reduce_with("add", build.cast(lhs, S32), node.attrs["contracting"][0])
-    correction = ops.elementwise("multiply", sums, build.full_like(sums, -128 if is_signed else 128))
     dims = [label for label in dot_labels(node)[0] if label >= 0]
-    return ops.elementwise("add", product, spread(correction, node.shape, dims))
+    return product + spread(sums * top_bit, node.shape, dims)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from dotfuse.arrays.elementwise import apply, eq, where
+from dotfuse.arrays.shapes import along, positions
 from dotfuse.errors import UnsupportedError
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Graph, Node
@@ -9,7 +11,6 @@ from dotfuse.ir.layout import Layout, dense_strides
 from dotfuse.ir.ops import WindowDim
 from dotfuse.ir.ops.reductions import window_counts
 from dotfuse.ir.types import S32, S64, Shape
-from dotfuse.passes.legal.terms import Term, where
 from dotfuse.passes.patterns import uniform_value
 from dotfuse.passes.rewrite import Replacement, Rules, inline
 
@@ -82,24 +83,23 @@ def scatter_to_chosen_taps(node: Node) -> Replacement:
     chosen = _chosen_taps(x, window, node.attrs["selector"])
     name = build.monoid_of(combiner)
     if name and all(dim.size <= dim.stride and dim.window_dilation == 1 for dim in window):
-        values = ops.elementwise(name, build.broadcast_to(initial, source.shape), source)
+        values = apply(name, initial, source)
         return _placed_by_select(values, initial, chosen, window, x.shape)
     steps = dense_strides(x.shape)
     weights = {dim: window[dim].stride * step for dim, step in enumerate(steps)}
     corner = _weighted_iotas(chosen, weights) - sum(dim.low * step for dim, step in zip(window, steps, strict=True))
-    applies = Term(chosen) >= 0
-    position = build.cast(where(applies, corner + Term(chosen), 0).node, S64)
-    operands = build.broadcast_to(initial, [x.size]), source, applies.node, position
+    applies = chosen >= 0
+    position = build.cast(where(applies, corner + chosen, 0), S64)
+    operands = build.broadcast_to(initial, [x.size]), source, applies, position
     flat = ops.update(*operands, count=1, start_dims=[0], walks=[None] * x.rank, combiner=combiner, unique=False)
     return build.reshape(flat, x.shape)
 
 
-def _weighted_iotas(like: Node, weights: dict[int, int]) -> Term:
+def _weighted_iotas(like: Node, weights: dict[int, int]) -> Node:
     """The sum of each dim's coordinate times its weight."""
-    total = Term(build.full_like(like, 0))
+    total = build.full_like(like, 0)
     for dim, weight in weights.items():
-        counting = ops.iota(dtype=like.dtype, shape=[like.shape[dim]], dim=0)
-        total = total + Term(ops.broadcast(counting, shape=like.shape, dims=[dim])) * weight
+        total += along(positions([like.shape[dim]], 0, like.dtype), like, dim) * weight
     return total
 
 
@@ -122,11 +122,11 @@ def _chosen_taps(x: Node, window: Sequence[WindowDim], selector: Graph) -> Node:
             offsets = where((place >= 0) & (place < x.shape[d]), offsets, -1)
 
     def choose(held: Node, held_tap: Node, new: Node, new_tap: Node) -> list[Node]:
-        keep = (Term(new_tap) < 0) | ((Term(held_tap) >= 0) & Term(inline(selector, [held, new])[0]))
-        return [ops.select(keep.node, held, new), ops.select(keep.node, held_tap, new_tap)]
+        keep = (new_tap < 0) | ((held_tap >= 0) & inline(selector, [held, new])[0])
+        return [where(keep, held, new), where(keep, held_tap, new_tap)]
 
     combiner = build.scalar_graph([x.dtype, zeros.dtype] * 2, choose, "choose")
-    operands = values, offsets.node, unused, build.scalar(-1, zeros.dtype)
+    operands = values, offsets, unused, build.scalar(-1, zeros.dtype)
     return ops.results(ops.reduce(*operands, dims=list(tap_dims.values()), combiner=combiner, ordered=True))[1]
 
 
@@ -135,7 +135,7 @@ def _placed_by_select(values: Node, fill: Node, chosen: Node, window: Sequence[W
     tiles = [size for count, dim in zip(values.shape, window, strict=True) for size in (count, dim.stride)]
     values, chosen = (ops.broadcast(x, shape=tiles, dims=range(0, len(tiles), 2)) for x in (values, chosen))
     offsets = _weighted_iotas(chosen, {2 * dim + 1: step for dim, step in enumerate(dense_strides(shape))})
-    placed = ops.select(offsets.equals(Term(chosen)).node, values, build.broadcast_to(fill, tiles))
+    placed = where(eq(offsets, chosen), values, fill)
     tiled = build.reshape(placed, [count * stride for count, stride in zip(tiles[::2], tiles[1::2], strict=True)])
     margins = [
         WindowDim(1, low=-dim.low, high=size + dim.low - covered)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import apply, maximum, minimum
+from dotfuse.arrays.shapes import broadcast_shapes, repeated
 from dotfuse.errors import DTypeError, ShapeError
-from dotfuse.ir import ops
-from dotfuse.ir.build import broadcast_to, cast, full_like, reshape
+from dotfuse.ir.build import broadcast_to, cast, reshape
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import (
     C64,
@@ -29,12 +30,6 @@ from dotfuse.ir.types import (
 _KIND_RANKS = {dtype: rank for rank, kind in enumerate([{PRED}, INTEGERS, FLOATS, COMPLEX]) for dtype in kind}
 
 
-def apply(name: str, *operands: Node | float) -> Node:
-    """An elementwise op, in which numbers take the type of the node beside them."""
-    like = next(operand for operand in operands if isinstance(operand, Node))
-    return ops.elementwise(name, *(x if isinstance(x, Node) else full_like(like, x) for x in operands))
-
-
 def working_dtype(dtypes: Iterable[DType]) -> DType:
     """The type in which scales and post-ops are computed: f32, unless one of `dtypes` needs more."""
     found = set(dtypes)
@@ -42,14 +37,6 @@ def working_dtype(dtypes: Iterable[DType]) -> DType:
     if found & COMPLEX:
         return C128 if double else C64
     return F64 if double else F32
-
-
-def broadcast_shapes(a: Shape, b: Shape) -> Shape | None:
-    rank = max(len(a), len(b))
-    pairs = list(zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b, strict=True))
-    if any(left != right and 1 not in (left, right) for left, right in pairs):
-        return None
-    return tuple(right if left == 1 else left for left, right in pairs)
 
 
 def widened(x: Node, dtype: DType, role: str) -> Node:
@@ -74,16 +61,6 @@ def aligned_groups(x: Node, shape: Shape, role: str) -> Node:
     return reshape(x, sizes)
 
 
-def repeated(x: Node, shape: Shape) -> Node:
-    """Each value of `x` repeated over its group."""
-    split: list[int] = []
-    dims = []
-    for groups, size in zip(x.shape, shape, strict=True):
-        dims.append(len(split))
-        split += [size] if groups in (1, size) else [groups, size // groups]
-    return reshape(ops.broadcast(x, shape=split, dims=dims), shape)
-
-
 def combined(name: str, x: Node, groups: Node | None, role: str) -> Node:
     """`x` combined with a scale or a zero point, if there is one."""
     if groups is None:
@@ -104,9 +81,9 @@ def converted(x: Node, dtype: DType) -> Node:
     elif dtype in INTEGERS and x.dtype in INTEGERS:
         source, target = np.iinfo(x.dtype), np.iinfo(dtype)
         if source.min < target.min:
-            x = apply("maximum", x, target.min)
+            x = maximum(x, target.min)
         if source.max > target.max:
-            x = apply("minimum", x, target.max)
+            x = minimum(x, target.max)
     return cast(x, dtype)
 
 

@@ -4,22 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import apply
+from dotfuse.arrays.ordering import compare_any
+from dotfuse.arrays.shapes import broadcast_shapes
 from dotfuse.errors import DTypeError, ShapeError
-from dotfuse.ir import ops
-from dotfuse.ir.build import broadcast_to, cast, full_like
+from dotfuse.ir.build import broadcast_to, cast
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import PRED, S64, U64, DType
+from dotfuse.ir.types import PRED, DType
 from dotfuse.primitives.graphs import chain
-from dotfuse.primitives.graphs.arithmetic import (
-    apply,
-    broadcast_shapes,
-    check_same_kind,
-    combined,
-    converted,
-    fitted,
-    quantised,
-    working_dtype,
-)
+from dotfuse.primitives.graphs.arithmetic import check_same_kind, combined, converted, fitted, quantised, working_dtype
 from dotfuse.primitives.graphs.formulas import DIRECTIONS, FORMULAS, OPCODES
 from dotfuse.primitives.graphs.labels import Description, Tensor
 from dotfuse.primitives.graphs.recipe import Inputs
@@ -58,7 +51,7 @@ class Binary(NamedTuple):
             if self.algorithm in OPCODES:
                 x = apply(OPCODES[self.algorithm], a, b)
             else:
-                x = _compare(a, b, DIRECTIONS[self.algorithm])
+                x = compare_any(DIRECTIONS[self.algorithm], a, b)
             if inputs.out is not None:
                 check_same_kind(dtype, inputs.out.dtype)
             return x if inputs.out is None else cast(x, inputs.out.dtype)
@@ -94,17 +87,6 @@ class Binary(NamedTuple):
             raise DTypeError(f"{ufunc.__name__} is not defined on {a.dtype} and {b.dtype}") from None
 
 
-def _compare(a: Node, b: Node, direction: str) -> Node:
-    if a.dtype == b.dtype:
-        return ops.compare(a, b, direction=direction)
-    # No type holds both s64 and u64. A negative value is less than any unsigned one.
-    signed = a if a.dtype == S64 else b
-    negative = ops.compare(signed, full_like(signed, 0), direction="LT")
-    answer = direction in (("NE", "LT", "LE") if signed is a else ("NE", "GT", "GE"))
-    as_unsigned = ops.compare(cast(a, U64), cast(b, U64), direction=direction)
-    return ops.select(negative, full_like(negative, answer), as_unsigned)
-
-
 class Reorder(NamedTuple):
     """Its operands are the source, its scale and zero point, those of out, and the factor of out's old value."""
 
@@ -122,7 +104,7 @@ class Reorder(NamedTuple):
             x = combined("multiply", combined("subtract", x, zero_point, "zero_point"), scale, "scale")
             if factor is not None:
                 centred = combined("subtract", fitted(old, x, "out"), out_zero_point, "out_zero_point")
-                x = apply("add", x, combined("multiply", centred, factor, "accumulate"))
+                x = x + combined("multiply", centred, factor, "accumulate")
             x = quantised(x, out_scale, out_zero_point)
         return converted(x, old.dtype)
 

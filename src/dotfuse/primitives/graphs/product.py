@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dotfuse.arrays.products import matmul
+from dotfuse.arrays.shapes import broadcast_shapes, collapsed
+from dotfuse.arrays.statistics import total
 from dotfuse.errors import DTypeError, ShapeError
-from dotfuse.ir import ops
-from dotfuse.ir.build import broadcast_to, cast, reduce_with, reshape, transpose
+from dotfuse.ir.build import broadcast_to, cast, reshape, transpose
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F32, F64, INEXACT, INTEGERS, PRED, S8, S32, S64, U8, DType, Shape
 from dotfuse.primitives.graphs import chain
 from dotfuse.primitives.graphs.arithmetic import (
     aligned_groups,
-    apply,
-    broadcast_shapes,
     check_same_kind,
     combined,
     converted,
@@ -71,7 +71,7 @@ class Matmul(NamedTuple):
 
         x = reshape(_scaled_sum(left, right, working), shape)
         if bias is not None:
-            x = apply("add", x, fitted(bias, x, "bias"))
+            x = x + fitted(bias, x, "bias")
         x = quantised(chain.applied(x, self.steps, inputs.operands[9:], inputs.out), out_scale, out_zero)
         return cast(x, dtype) if working in INTEGERS else converted(x, dtype)
 
@@ -195,23 +195,11 @@ def _byte_product(left: _Factor, right: _Factor) -> Node:
     for factor, other in ((left, _dequantised(right, S32)), (right, left.values)):
         if factor.zero_point is not None:
             dim = other.rank - 3 - factor.inner
-            sums = reduce_with("add", cast(other, S32), [dim])
-            sums = broadcast_to(reshape(sums, (*other.shape[:dim], 1, *other.shape[dim + 1 :])), x.shape)
-            x = apply("subtract", x, combined("multiply", sums, factor.zero_point, f"{factor.name}_zero_point"))
+            sums = broadcast_to(reshape(total(cast(other, S32), [dim]), collapsed(other.shape, [dim])), x.shape)
+            x = x - combined("multiply", sums, factor.zero_point, f"{factor.name}_zero_point")
     return x
 
 
 def _dot(a: Node, b: Node, dtype: DType) -> Node:
-    """A batch dim that only one side has becomes a free dim of that side, so the other side is packed once."""
-    rank = a.rank
-    shared = [dim for dim in range(rank - 2) if a.shape[dim] == b.shape[dim]]
-    kept = [[dim for dim in range(rank) if dim >= rank - 2 or dim in shared or x.shape[dim] != 1] for x in (a, b)]
-    a, b = (
-        reshape(cast(x, U8) if x.dtype == PRED else x, [x.shape[dim] for dim in dims])
-        for x, dims in zip((a, b), kept, strict=True)
-    )
-    left_batch, right_batch = ([dims.index(dim) for dim in shared] for dims in kept)
-    x = ops.dot(a, b, contracting=([a.rank - 1], [b.rank - 2]), batch=(left_batch, right_batch), dtype=dtype)
-    order = shared + [dim for dim in kept[0][:-1] if dim not in shared]
-    order += [dim for dim in kept[1] if dim not in shared and dim != rank - 2]
-    return transpose(x, [order.index(dim) for dim in range(rank)])
+    a, b = (cast(x, U8) if x.dtype == PRED else x for x in (a, b))
+    return matmul(a, b, dtype)

@@ -7,17 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import eq
 from dotfuse.frontends.numpy.array import Proxy, traced
 from dotfuse.frontends.numpy.blame import DivisionError
 from dotfuse.frontends.numpy.scalars import Number, plain_number
 from dotfuse.ir import build, ops
-from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F64
-
-
-def _is_zero(x: Node) -> Node:
-    return ops.compare(x, build.full_like(x, 0), direction="EQ")
-
 
 # Python's arithmetic on floats is the CPU's, so it can stay in the compiled code.
 _FLOAT_OPS = {operator.add: "add", operator.sub: "subtract", operator.mul: "multiply", operator.truediv: "divide"}
@@ -35,7 +30,7 @@ def _arithmetic(function: Any, *operands: Any) -> Any:
         for x, v in zip(operands, values, strict=True)
     ]
     if function is operator.truediv and operands[1] is numbers[-1]:
-        trace.check(trace.emit(_is_zero, nodes[1]), DivisionError, "float division by zero")
+        trace.check(trace.emit(eq, nodes[1], 0), DivisionError, "float division by zero")
     result = traced(trace.emit(ops.elementwise, _FLOAT_OPS[function], *nodes))
     return Number(value, result, numbers[0].roots | numbers[-1].roots, trace)
 

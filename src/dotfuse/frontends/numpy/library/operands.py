@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from dotfuse.arrays import strided
+from dotfuse.arrays import shapes, strided
+from dotfuse.arrays.elementwise import ne
 from dotfuse.arrays.strided import Order
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.constant import Constant
@@ -21,7 +22,7 @@ from dotfuse.frontends.numpy.trace import current, emit
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import dense_strides
-from dotfuse.ir.types import ALL, COMPLEX, F32, INTEGERS, NARROW_FLOATS, PRED, S64, DType, Shape
+from dotfuse.ir.types import ALL, COMPLEX, INTEGERS, PRED, S64, DType, Shape
 from dotfuse.runtime.arrays import as_array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -113,15 +114,10 @@ def result_dtype(function: Callable[..., Any], *kinds: Any, **options: Any) -> D
     return checked_dtype(result if isinstance(result, np.dtype) else getattr(result, "dtype", np.dtype(object)))
 
 
-def wide(dtype: DType) -> DType:
-    """The type to do a calculation of several steps in."""
-    return F32 if dtype in NARROW_FLOATS else dtype
-
-
 def convert(x: Node, dtype: DType) -> Node:
     if x.dtype in COMPLEX and dtype not in COMPLEX:
         if dtype == PRED:
-            return ops.compare(x, build.full_like(x, 0), direction="NE")
+            return ne(x, 0)
         x = ops.elementwise("real", x)
     return build.cast(x, dtype)
 
@@ -129,7 +125,7 @@ def convert(x: Node, dtype: DType) -> Node:
 def _outside(x: Node, dtype: DType) -> Node:
     limits = np.iinfo(dtype)
     low, high = (build.scalar(limit, S64) for limit in (limits.min, min(limits.max, 2**63 - 1)))
-    return ops.compare(ops.clamp(low, x, high), x, direction="NE")
+    return ne(ops.clamp(low, x, high), x)
 
 
 def node_as(x: Any, dtype: DType) -> Node:
@@ -155,16 +151,9 @@ def cast(thing: Any, dtype: DType) -> Any:
 
 
 def common_shape(*operands: Any) -> Shape:
-    """NumPy's broadcasting, for shapes of any size."""
-    shape: list[int] = []
-    for x in operands:
-        shape[:0] = [1] * (len(x.shape) - len(shape))
-        for dim, size in enumerate(x.shape, len(shape) - len(x.shape)):
-            if shape[dim] == 1:
-                shape[dim] = size
-            elif size not in (1, shape[dim]):
-                raise blame.shape_error(f"cannot broadcast {blame.describe(*operands)} together")
-    return tuple(shape)
+    if (shape := shapes.broadcast_shapes(*(x.shape for x in operands))) is None:
+        raise blame.shape_error(f"cannot broadcast {blame.describe(*operands)} together")
+    return shape
 
 
 def common_order(operands: Sequence[Any], shape: Shape) -> Order | None:
@@ -254,8 +243,7 @@ def writable(target: Any) -> Traced:
 
 def _fit(value: Node, shape: Shape) -> Node:
     extra = max(value.rank - len(shape), 0)
-    sizes = zip(reversed(value.shape), (*reversed(shape), *[1] * extra), strict=False)
-    if any(size not in (1, wanted) for size, wanted in sizes):
+    if shapes.broadcast_shapes(value.shape, shape) != (1,) * extra + shape:
         raise blame.shape_error(f"cannot broadcast {value.type} into an array of shape {shape}")
     return build.broadcast_to(build.reshape(value, value.shape[extra:]), shape)
 
@@ -299,13 +287,9 @@ def frozen(value: Any) -> Any:
     return operator.index(value) if isinstance(value, np.integer | Traced) else plain_number(value)
 
 
-def _iota(shape: Shape, dim: int, dtype: DType) -> Node:
-    return ops.iota(dtype=dtype, shape=shape, dim=dim)
-
-
 def positions(size: int, dim: int = 0, rank: int = 1, dtype: DType = S64) -> Any:
     """0, 1, 2, ... along one dim of an array whose other dims have size 1."""
-    return record(_iota, tuple(size if d == dim else 1 for d in range(rank)), dim, dtype)
+    return record(shapes.positions, tuple(size if d == dim else 1 for d in range(rank)), dim, dtype)
 
 
 def _graph_results(function: Callable[..., Sequence[Node]], *nodes: Node) -> list[Node]:

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from dotfuse.arrays.elementwise import eq, exp, log, scaled, where
+from dotfuse.arrays.elementwise import eq, exp, log, scaled, where, working_type
 from dotfuse.arrays.shapes import positions, repeated_over
 from dotfuse.arrays.statistics import total
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import converted
 from dotfuse.frontends.torch.rules.norms import softmax_terms
 from dotfuse.frontends.torch.rules.products import product
-from dotfuse.frontends.torch.rules.table import Context, rule, working_type
+from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import PRED

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from dotfuse.arrays.elementwise import working_type
 from dotfuse.arrays.shapes import Ints, along, corner
 from dotfuse.arrays.statistics import total
 from dotfuse.frontends.torch.rules.arguments import per_dim
-from dotfuse.frontends.torch.rules.table import Context, rule, working_type
+from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from dotfuse.arrays.elementwise import where
-from dotfuse.arrays.shapes import Ints, positions, replaced, stack
+from dotfuse.arrays.shapes import Ints, positions, replaced, stack, tiled
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import as_node, axes, axis, converted
 from dotfuse.frontends.torch.rules.table import Context, rule
@@ -132,10 +132,7 @@ def flip(context: Context, x: Node, dims: Ints) -> Node:
 
 @rule("repeat")
 def repeat(context: Context, x: Node, repeats: Ints) -> Node:
-    x = build.reshape(x, (1,) * (len(repeats) - x.rank) + x.shape)
-    pairs = list(zip(repeats, x.shape, strict=True))
-    tiled = ops.broadcast(x, shape=list(itertools.chain(*pairs)), dims=range(1, 2 * x.rank, 2))
-    return build.reshape(tiled, [times * size for times, size in pairs])
+    return tiled(x, repeats)
 
 
 @rule("cat")

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from dotfuse.arrays.elementwise import exp, log, maximum, rsqrt
+from dotfuse.arrays.elementwise import exp, log, maximum, rsqrt, working_type
 from dotfuse.arrays.shapes import Ints, along, collapsed, repeated_over
 from dotfuse.arrays.statistics import moments, total
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import axes
-from dotfuse.frontends.torch.rules.table import Context, rule, working_type
+from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import DType

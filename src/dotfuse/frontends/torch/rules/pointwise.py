@@ -24,10 +24,11 @@ from dotfuse.arrays.elementwise import (
     signbit,
     truncate,
     where,
+    working_type,
 )
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import as_node
-from dotfuse.frontends.torch.rules.table import Context, FailedCheckError, rule, working_type
+from dotfuse.frontends.torch.rules.table import Context, FailedCheckError, rule
 from dotfuse.frontends.torch.tensors import DTYPES, TORCH_DTYPES
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node

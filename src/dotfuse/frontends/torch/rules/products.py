@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dotfuse.arrays.elementwise import scaled
-from dotfuse.frontends.torch.rules.table import Context, rule, working_type
+from dotfuse.arrays.elementwise import scaled, working_type
+from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 

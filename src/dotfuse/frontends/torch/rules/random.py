@@ -5,10 +5,10 @@ from typing import Any
 
 import ml_dtypes
 
-from dotfuse.arrays.elementwise import apply, log, sqrt
+from dotfuse.arrays.elementwise import apply, log, sqrt, working_type
 from dotfuse.arrays.shapes import Ints, flat_positions
 from dotfuse.errors import UnsupportedError
-from dotfuse.frontends.torch.rules.table import Context, rule, working_type
+from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F32, F64, FLOATS, S32, S64, U64, DType

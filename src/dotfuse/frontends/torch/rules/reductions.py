@@ -4,13 +4,13 @@ import math
 from functools import partial
 from typing import Any
 
-from dotfuse.arrays.elementwise import ne, sqrt, where
+from dotfuse.arrays.elementwise import ne, sqrt, where, working_type
 from dotfuse.arrays.ordering import position_of, sorted_by_first
 from dotfuse.arrays.shapes import Ints, arranged, collapsed, corner, positions, replaced
 from dotfuse.arrays.statistics import count, mean, moments, norm
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import axes, axis, converted
-from dotfuse.frontends.torch.rules.table import Context, rule, working_type
+from dotfuse.frontends.torch.rules.table import Context, Rule, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, F64, FLOATS, PRED, S64
@@ -68,14 +68,12 @@ def std_mean(*arguments: Any, **options: Any) -> list[Node]:
     return [sqrt(variance), centre]
 
 
-@rule("var.correction")
-def var(*arguments: Any, **options: Any) -> Node:
-    return var_mean(*arguments, **options)[0]
+def _one_of(index: int, both: Rule, *arguments: Any, **options: Any) -> Node:
+    return both(*arguments, **options)[index]
 
 
-@rule("std.correction")
-def std(*arguments: Any, **options: Any) -> Node:
-    return std_mean(*arguments, **options)[0]
+rule("var.correction")(partial(_one_of, 0, var_mean))
+rule("std.correction")(partial(_one_of, 0, std_mean))
 
 
 @rule("linalg_vector_norm")
@@ -93,13 +91,9 @@ def _extreme_and_position(name: str, context: Context, x: Node, dim: Dims = None
     return [_finished(y, x, dims, keepdim) for y in (extreme, position_of(extreme, x, dims))]
 
 
-def _position(*arguments: Any, **options: Any) -> Node:
-    return _extreme_and_position(*arguments, **options)[1]
-
-
 for _short, _name in (("max", "maximum"), ("min", "minimum")):
     rule(f"a{_short} {_short}.default")(partial(_accumulate, _name))
-    rule(f"arg{_short}")(partial(_position, _name))
+    rule(f"arg{_short}")(partial(_one_of, 1, partial(_extreme_and_position, _name)))
     rule(f"{_short}.dim")(partial(_extreme_and_position, _name))
 for _short, _name in (("sum", "add"), ("prod", "multiply")):
     rule(_short)(partial(_accumulate, _name))

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
+from dotfuse.arrays.elementwise import working_type
 from dotfuse.errors import DotfuseError, OutOfRangeError, Source
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node, current_source
-from dotfuse.ir.types import F32, NARROW_FLOATS, U64, DType
+from dotfuse.ir.types import U64, DType
 from dotfuse.runtime.torch_internals import OpOverload, overload_name, schema
 
 Rule = Callable[..., Any]
@@ -48,11 +49,6 @@ class FailedCheckError(DotfuseError, RuntimeError):
 
 
 Failure = tuple[type[DotfuseError], str, Source | None]
-
-
-def working_type(dtype: DType) -> DType:
-    """The type that eager computes in."""
-    return F32 if dtype in NARROW_FLOATS else dtype
 
 
 class Context:

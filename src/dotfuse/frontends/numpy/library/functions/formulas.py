@@ -1,15 +1,17 @@
 """Ufuncs that are not one HLO op, by name. Each gets recorded arrays, converted to the types of NumPy's loop."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from dotfuse.arrays.elementwise import floor_divmod, signbit, truncate
 from dotfuse.errors import ArgumentError
-from dotfuse.frontends.numpy.library.operands import cast, fail_if, hlo
-from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, S32, S64, SIGNED, U64, UNSIGNED, signed_like
+from dotfuse.frontends.numpy.library.operands import cast, fail_if, hlo, record
+from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, S32, S64, SIGNED, signed_like
 
 Formula = Callable[..., Any]
 LN2, LN10 = math.log(2), math.log(10)
@@ -46,26 +48,16 @@ def _copysign(x: Any, sign: Any) -> Any:
     return ((_bits(x) & limits.max) | (_bits(sign) & limits.min)).view(x.dtype)
 
 
-def _trunc(x: Any) -> Any:
-    return np.where(x < 0, np.ceil(x), np.floor(x)) if x.dtype in INEXACT else x
-
-
 def _fmod(a: Any, b: Any) -> Any:
     rest = hlo("remainder", a, b)
     return np.where(b == 0, 0, rest) if a.dtype in INTEGERS else rest
 
 
 def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
-    """Python's division, which rounds down. HLO's rounds toward zero."""
-    rest = _fmod(a, b)
-    behind = (rest != 0) & ((rest < 0) != (b < 0))
-    remainder = rest if a.dtype in UNSIGNED else np.where(behind, rest + b, rest)
+    quotient, remainder = record(floor_divmod, a, b)
     if a.dtype in INTEGERS:
-        return np.where(b == 0, 0, hlo("divide", a, b) - behind), remainder
-    nearly = (a - rest) / b - behind
-    whole = np.floor(nearly)
-    quotient = np.where(nearly == 0, np.copysign(0, a / b), np.where(nearly - whole > 0.5, whole + 1, whole))
-    return np.where(b == 0, a / b, quotient), np.where(rest == 0, np.copysign(0, b), remainder)
+        return np.where(b == 0, 0, quotient), np.where(b == 0, 0, remainder)
+    return quotient, np.where(remainder == 0, np.copysign(0, b), remainder)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -76,15 +68,7 @@ def _power(base: Any, exponent: Any) -> Any:
 
 NEGATIVE_POWER = "integers to negative integer powers are not allowed"
 # Powers that are cheaper by other means, and no less accurate than the vector `power`.
-POWERS: dict[Any, Formula] = {
-    0: np.ones_like,
-    1: lambda x: x,
-    2: lambda x: x * x,
-    3: lambda x: x * x * x,
-    4: lambda x: np.square(x * x),
-    -1: lambda x: 1 / x,
-    0.5: np.sqrt,
-}
+POWERS = {0, 1, 2, 3, 4, -1, 0.5}
 
 
 def _arctan(x: Any) -> Any:
@@ -213,7 +197,7 @@ EXACT: dict[str, Formula] = {
     "conjugate": lambda z: hlo("complex", z.real, -z.imag) if z.dtype.kind == "c" else z,
     "square": lambda x: x * x,
     "sign": _sign,
-    "signbit": lambda x: _bits(x) < 0,
+    "signbit": lambda x: record(signbit, x),
     "copysign": _copysign,
     "nextafter": _nextafter,
     "spacing": _spacing,
@@ -223,7 +207,7 @@ EXACT: dict[str, Formula] = {
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
     "rint": _rounding("round-nearest-even"),
-    "trunc": _trunc,
+    "trunc": lambda x: record(truncate, x) if x.dtype in INEXACT else x,
     "fmax": lambda a, b: np.where((a >= b) | np.isnan(b), a, b),
     "fmin": lambda a, b: np.where((a <= b) | np.isnan(b), a, b),
     "clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
@@ -231,7 +215,7 @@ EXACT: dict[str, Formula] = {
     "logical_and": lambda a, b: cast(a, PRED) & cast(b, PRED),
     "logical_or": lambda a, b: cast(a, PRED) | cast(b, PRED),
     "logical_xor": lambda a, b: cast(a, PRED) ^ cast(b, PRED),
-    "right_shift": lambda a, b: hlo("shift-right-arithmetic" if a.dtype in SIGNED else "shift-right-logical", a, b),
+    "right_shift": lambda a, b: record(operator.rshift, a, b),
     "bitwise_count": lambda x: hlo("popcnt", abs(x)),
     "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, np.where(x < 0, 0, np.sign(x))),
     "power": _power,
@@ -268,16 +252,3 @@ WIDENED: dict[str, Formula] = {
     "exprel": _exprel,
     "huber": lambda d, r: np.where(d < 0, np.inf, np.where(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d))),
 }
-
-
-def compare_apart(ufunc: np.ufunc, a: Any, b: Any) -> Any:
-    """Comparisons that HLO lacks: complex numbers in dictionary order, and s64 with u64."""
-    if a.dtype.kind == "c":
-        clean = ~(np.isnan(a.imag) | np.isnan(b.imag))
-        return np.where(a.real == b.real, ufunc(a.imag, b.imag), ufunc(a.real, b.real) & clean)
-    negative, if_so = (a < 0, ufunc(-1, 0)) if a.dtype == S64 else (b < 0, ufunc(0, -1))
-    return np.where(negative, if_so, ufunc(cast(a, U64), cast(b, U64)))
-
-
-def complex_extreme(name: str, a: Any, b: Any) -> Any:
-    return np.where((a >= b if name == "maximum" else a <= b) | np.isnan(a), a, b)

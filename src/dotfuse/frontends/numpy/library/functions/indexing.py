@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from dotfuse.arrays import strided
+from dotfuse.arrays.indexing import put, take
 from dotfuse.errors import OutOfRangeError, ShapeError
 from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame
@@ -36,9 +36,9 @@ from dotfuse.frontends.numpy.library.operands import (
 )
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import Storage, Trace, current, emit
-from dotfuse.ir import build, ops
+from dotfuse.ir import build
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import INEXACT, INTEGERS, PRED, S64, Shape
+from dotfuse.ir.types import INEXACT, INTEGERS, PRED, S64
 
 _WHOLE = (None, None, None)
 _COMBINERS = {"subtract": "add", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"}
@@ -144,46 +144,6 @@ def _coordinates(key: _Key) -> tuple[tuple[int, ...], list[Any]]:
     return tuple(found), [unknown(i) if empty else in_range(i, key.view.shape[d], d) for d, i in found.items()]
 
 
-def _addressing(x: Node, dims: tuple[int, ...], place: int, indices: tuple[Node, ...]) -> tuple[Node, list[int], Shape]:
-    """The index vectors, and the picked elements' shape with the dims of it that walk `x`."""
-    batch = common_shape(*indices)
-    columns = [build.reshape(build.broadcast_to(build.cast(i, S64), batch), (*batch, 1)) for i in indices]
-    rest = tuple(size for dim, size in enumerate(x.shape) if dim not in dims)
-    walking = [dim if dim < place else dim + len(batch) for dim in range(len(rest))]
-    vectors = ops.concatenate(*columns, dim=len(batch)) if len(columns) > 1 else columns[0]
-    return vectors, walking, rest[:place] + batch + rest[place:]
-
-
-def gather(x: Node, dims: tuple[int, ...], place: int, *indices: Node) -> Node:
-    """Indices that are out of range are clamped."""
-    vectors, walking, shape = _addressing(x, dims, place, indices)
-    if 0 in shape:
-        return build.full(0, x.dtype, shape)
-    sizes = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
-    last = vectors.rank - 1
-    return ops.gather(
-        x, vectors, offset_dims=walking, collapsed_dims=dims, index_map=dims, index_vector_dim=last, slice_sizes=sizes
-    )
-
-
-def _scatter(x: Node, value: Node, how: str | None, dims: tuple[int, ...], place: int, *indices: Node) -> Node:
-    vectors, walking, shape = _addressing(x, dims, place, indices)
-    if 0 in shape:
-        return x
-    combiner = build.combiner(how, x.dtype) if how else strided.replace_combiner(x.dtype)
-    last = vectors.rank - 1
-    return ops.scatter(
-        x,
-        vectors,
-        value,
-        window_dims=walking,
-        inserted_dims=dims,
-        index_map=dims,
-        index_vector_dim=last,
-        combiner=combiner,
-    )
-
-
 def _put(key: _Key, value: Any, how: str | None = None) -> None:
     dims, indices = _coordinates(key)
     rest = tuple(size for dim, size in enumerate(key.view.shape) if dim not in dims)
@@ -191,7 +151,7 @@ def _put(key: _Key, value: Any, how: str | None = None) -> None:
     if getattr(value, "ndim", 0) > len(shape):
         raise blame.unsupported(f"assigning {blame.describe(value)} to elements of shape {shape}")
     updates = fitted(value, key.view.dtype, shape)
-    key.view.store(emit(_scatter, key.view.node, updates, how, dims, key.place, *(i.node for i in indices)))
+    key.view.store(emit(put, key.view.node, updates, how, dims, key.place, *(i.node for i in indices)))
 
 
 class Picked(Storage):
@@ -210,7 +170,7 @@ class Picked(Storage):
 
     @property
     def node(self) -> Node:  # type: ignore[override]
-        return emit(gather, self.parent.node, self.dims, 0, *(index.node for index in self.indices))
+        return emit(take, self.parent.node, self.dims, 0, *(index.node for index in self.indices))
 
     @property
     def array(self) -> np.ndarray:
@@ -218,7 +178,7 @@ class Picked(Storage):
         return self.parent.plain()[*(fixed.get(dim, slice(None)) for dim in range(self.parent.ndim)), ...]
 
     def write(self, trace: Trace, node: Node) -> None:
-        self.parent.store(emit(_scatter, self.parent.node, node, None, self.dims, 0, *(i.node for i in self.indices)))
+        self.parent.store(emit(put, self.parent.node, node, None, self.dims, 0, *(i.node for i in self.indices)))
 
 
 def _parts(key: Any) -> list[Any]:
@@ -236,7 +196,7 @@ def getitem(x: Any, key: Any) -> Any:
         selection = _selection(split)
         return select(selection.values, selection.mask, selection.dims)
     dims, indices = _coordinates(split)
-    result = record(gather, split.view, dims, split.place, *indices)
+    result = record(take, split.view, dims, split.place, *indices)
     if result.shape and all(type(array) is Traced and array.is_scalar for array in split.arrays):
         return Traced(Picked(split.view, dims, indices), result.dtype, result.shape)
     # NumPy puts the indices' dims outermost in memory, and then the others in the order that they had.
@@ -262,7 +222,7 @@ def _assign_masked(target: Selection, value: Any) -> None:
         fail_if(np.count_nonzero(mask) != count, ShapeError, cause)
     if count:
         numbers = (np.cumsum(mask) - 1).reshape(mask.shape[dims.start : dims.stop])
-        assign(values, record(gather, value, (axis,), axis, numbers), mask)
+        assign(values, record(take, value, (axis,), axis, numbers), mask)
     return None
 
 
@@ -346,7 +306,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     x = unknown(arr).ravel() if axis is None else lift(arr)
     key = _along(x, indices, axis_of(axis, x.ndim))
     dims = tuple(range(x.ndim))
-    return record(gather, x, dims, 0, *(in_range(i, x.shape[d], d) if i is indices else i for d, i in enumerate(key)))
+    return record(take, x, dims, 0, *(in_range(i, x.shape[d], d) if i is indices else i for d, i in enumerate(key)))
 
 
 @implements(np.put_along_axis)
@@ -377,7 +337,7 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     size = min(a.shape)
     steps = [positions(length, dim, a.ndim) for dim, length in enumerate(a.shape)]
     if np.ndim(val):
-        val = record(gather, _cycled(val, a.dtype, size), (0,), 0, steps[0])
+        val = record(take, _cycled(val, a.dtype, size), (0,), 0, steps[0])
     assign(a, val, math.prod((step == steps[0] for step in steps[2:]), start=steps[0] == steps[1]))
 
 

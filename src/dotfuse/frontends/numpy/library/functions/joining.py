@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dotfuse.arrays.shapes import repeated, replaced, stack, tiled
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown, traced
 from dotfuse.frontends.numpy.library.operands import (
@@ -31,7 +32,7 @@ from dotfuse.frontends.numpy.library.operands import (
     unknown,
 )
 from dotfuse.frontends.numpy.trace import emit
-from dotfuse.ir import build, ops
+from dotfuse.ir import ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import INEXACT, PRED
 
@@ -40,7 +41,7 @@ def _joined(axis: int, new_axis: bool, *parts: Node) -> Node:
     if new_axis:
         if other := next((part for part in parts if part.shape != parts[0].shape), None):
             raise blame.shape_error(f"cannot stack {blame.describe(parts[0], other)}: their shapes differ")
-        parts = tuple(build.reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts)
+        return stack(parts, axis)
     return ops.concatenate(*parts, dim=axis) if len(parts) > 1 else parts[0]
 
 
@@ -140,7 +141,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     values = np.moveaxis(values, 0, axis) if isinstance(obj, int | np.integer) else values
     size = arr.shape[axis]
     count = np.size(obj) if np.size(obj) != 1 else values.shape[axis]
-    values = np.broadcast_to(values, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    values = np.broadcast_to(values, replaced(arr.shape, axis, count))
     sources = np.insert(np.arange(size), obj, size + np.arange(count))
     return fortran_if(np.take(_join(False, [arr, values], axis), sources, axis), arr)
 
@@ -210,17 +211,9 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return in_memory_order(x, unknown(a).order)
 
 
-def _stretched(x: Node, narrow: tuple[int, ...], broad: tuple[int, ...], shape: tuple[int, ...]) -> Node:
-    return build.reshape(build.broadcast_to(build.reshape(x, narrow), broad), shape)
-
-
 @implements(np.tile)
 def _tile(A: Any, reps: Any) -> Any:
-    x, counts = lift(A), np.atleast_1d(reps).tolist()
-    rank = max(x.ndim, len(counts))
-    pairs = list(zip([1] * (rank - len(counts)) + counts, (1,) * (rank - x.ndim) + x.shape, strict=True))
-    narrow, broad = tuple(n for _, size in pairs for n in (1, size)), sum(pairs, ())
-    return record(_stretched, x, narrow, broad, tuple(map(math.prod, pairs)))
+    return record(tiled, lift(A), tuple(np.atleast_1d(reps).tolist()))
 
 
 @implements(np.repeat)
@@ -229,10 +222,9 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     axis = axis_of(axis, x.ndim)
     if np.ndim(repeats):
         return np.take(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
-    before, size, after, count = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :], operator.index(repeats)
-    return record(
-        _stretched, x, (*before, size, 1, *after), (*before, size, count, *after), (*before, size * count, *after)
-    )
+    if operator.index(repeats) < 0:
+        raise blame.shape_error(f"cannot repeat an element {repeats} times")
+    return record(repeated, x, replaced(x.shape, axis, x.shape[axis] * operator.index(repeats)))
 
 
 @implements(np.resize)
@@ -291,7 +283,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = np._NoValue, append
         raise blame.argument_error(f"the order of diff cannot be {n}")
     x = unknown(a)
     axis = normalize_axis_index(axis, x.ndim)
-    edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    edge = replaced(x.shape, axis, 1)
     parts = [unknown(part) for part in (prepend, x, append) if part is not np._NoValue]
     if n and len(parts) > 1:
         x = _join(False, [part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)

@@ -1,15 +1,16 @@
 """Elementwise functions that are not ufuncs, norms and statistics."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from dotfuse.arrays.elementwise import working_type
+from dotfuse.arrays.statistics import norm
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced
-from dotfuse.frontends.numpy.library.functions.reductions import squared_magnitude
+from dotfuse.frontends.numpy.library.functions.reductions import reduced
 from dotfuse.frontends.numpy.library.operands import (
     as_ndarray,
     assign,
@@ -26,7 +27,6 @@ from dotfuse.frontends.numpy.library.operands import (
     pointwise,
     result_dtype,
     unknown,
-    wide,
     writable,
 )
 from dotfuse.frontends.numpy.scalars import Number
@@ -177,14 +177,11 @@ implements(np.fix)(np.trunc)
 
 
 def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
-    total = partial(np.sum, axis=axes, keepdims=True)
-    if order in (None, 2):
-        return np.sqrt(total(squared_magnitude(x)))
     if isinstance(order, str):
         raise blame.argument_error(f"{order!r} is not an order for the norm of a vector")
-    if order in (np.inf, -np.inf):
+    if not x.size and order in (np.inf, -np.inf):
         return np.max(abs(x), axes, keepdims=True, initial=0) if order > 0 else np.min(abs(x), axes, keepdims=True)
-    return total(x != 0) if order == 0 else total(abs(x) ** order) ** (1 / order)
+    return reduced(norm, 2 if order is None else float(order), x, axes, keepdims=True)
 
 
 def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
@@ -199,9 +196,9 @@ def _matrix_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     return extreme(np.sum(abs(x), summed, keepdims=True), other, keepdims=True)
 
 
-def _any_norm(norm: Any, x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
+def _any_norm(function: Any, x: Any, order: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     dtype = x.dtype if np.issubdtype(x.dtype, np.inexact) else F64
-    found = cast(norm(cast(x, wide(dtype)), order, axes), real_part(dtype))
+    found = cast(function(cast(x, working_type(dtype)), order, axes), real_part(dtype))
     return (found if keepdims else found.squeeze(axes))[()]
 
 

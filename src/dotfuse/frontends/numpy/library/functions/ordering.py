@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from dotfuse.arrays.indexing import take
+from dotfuse.arrays.ordering import precedes, sorted_by_first
+from dotfuse.arrays.shapes import collapsed
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown
-from dotfuse.frontends.numpy.library.functions.indexing import gather
 from dotfuse.frontends.numpy.library.operands import (
     axes_of,
     axis_of,
@@ -23,24 +25,7 @@ from dotfuse.frontends.numpy.library.operands import (
     record,
     unknown,
 )
-from dotfuse.ir import build, ops
-from dotfuse.ir.graph import Node
-from dotfuse.ir.types import COMPLEX, F64, FLOATS, INEXACT, S64
-
-
-def _precedes(direction: str, a: Node, b: Node, *payloads: Node) -> list[Node]:
-    less = ops.compare(a, b, direction=direction)
-    if a.dtype not in FLOATS:
-        return [less]
-    only_b_is_nan = ops.elementwise("and", ops.compare(a, a, direction="EQ"), ops.compare(b, b, direction="NE"))
-    return [ops.elementwise("or", less, only_b_is_nan)]
-
-
-def _sorted_by(axis: int, descending: bool, *arrays: Node) -> Node:
-    """The last array, in the order that sorts the first."""
-    precedes = partial(_precedes, "GT" if descending else "LT")
-    comparator = build.scalar_graph([x.dtype for x in arrays for _ in range(2)], precedes, "precedes")
-    return ops.results(ops.sort(*arrays, dim=axis, comparator=comparator))[-1]
+from dotfuse.ir.types import COMPLEX, F64, INEXACT, S64, Shape
 
 
 def _real_keys(key: Any, descending: bool) -> list[Any]:
@@ -59,7 +44,8 @@ def _lexsort(keys: Any, axis: int = -1, descending: bool = False) -> Any:
         raise blame.shape_error(f"the keys {blame.describe(*keys)} differ in shape")
     order = np.broadcast_to(positions(shape[axis], axis, len(shape)), shape)
     for number, key in enumerate(part for whole in keys for part in _real_keys(whole, descending)):
-        order = record(_sorted_by, axis, descending, np.take_along_axis(key, order, axis) if number else key, order)
+        arranged = np.take_along_axis(key, order, axis) if number else key
+        order = record(sorted_by_first, axis, descending, arranged, order)[1]
     return order
 
 
@@ -86,7 +72,7 @@ def _sort(
     x, axis = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
     if x.dtype in COMPLEX:
         return in_memory_order(np.take_along_axis(x, _argsort(x, axis, descending=descending), axis), x.order)
-    return in_memory_order(record(_sorted_by, axis, bool(descending), x), x.order)
+    return in_memory_order(record(sorted_by_first, axis, bool(descending), x)[0], x.order)
 
 
 def _partition(
@@ -107,7 +93,7 @@ implements(np.argpartition)(partial(_partition, _argsort))
 
 
 def _at(table: Any, index: Any) -> Any:
-    return record(gather, table, (0,), 0, index)
+    return record(take, table, (0,), 0, index)
 
 
 @implements(np.searchsorted)
@@ -125,9 +111,8 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
     for bit in reversed(range(a.size.bit_length())):  # a binary search with no branches
         trial = count + (1 << bit)
         entry = _at(table, trial - 1)
-        low, high = (entry, v) if side == "left" else (v, entry)
-        less = (low < high) | ((low == low) & (high != high)) if dtype in INEXACT else low < high
-        count = np.where((trial <= a.size) & (less if side == "left" else ~less), trial, count)[()]
+        is_before = record(precedes, entry, v) if side == "left" else ~record(precedes, v, entry)
+        count = np.where((trial <= a.size) & is_before, trial, count)[()]
     return count
 
 
@@ -177,20 +162,20 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))[()]
 
 
-def _sorted_last(a: Any, axis: Any) -> tuple[Any, list[int]]:
+def _sorted_last(a: Any, axis: Any) -> tuple[Any, Shape]:
     """The reduced axes as one sorted last axis, and the result's shape with `keepdims`."""
     axes = axes_of(frozen(axis), a.ndim)
     if not a.size or a.dtype in COMPLEX:
         raise blame.unsupported(f"a quantile of {blame.describe(a)}")
     x = np.moveaxis(a, axes, range(-len(axes), 0))
     x = x.reshape(*x.shape[: a.ndim - len(axes)], math.prod(a.shape[dim] for dim in axes))
-    return _sort(x), [1 if dim in axes else size for dim, size in enumerate(a.shape)]
+    return _sort(x), collapsed(a.shape, axes)
 
 
 def _pick(x: Any, index: Any) -> Any:
     """From each sorted row, the element at a position that may differ from row to row."""
     rows = [positions(size, dim, x.ndim - 1) for dim, size in enumerate(x.shape[:-1])]
-    return record(gather, x, tuple(range(x.ndim)), 0, *rows, index) if holds_unknown([index]) else x[..., index][()]
+    return record(take, x, tuple(range(x.ndim)), 0, *rows, index) if holds_unknown([index]) else x[..., index][()]
 
 
 def _usable(x: Any, skip_nan: bool) -> Any:

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import working_type
+from dotfuse.arrays.products import Labelled, labelled_dot, matmul, without_stretched
+from dotfuse.arrays.shapes import Labels, arranged, broadcast_shapes
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import FUNCTIONS
 from dotfuse.frontends.numpy.library.functions.shapes import viewed
@@ -24,14 +27,15 @@ from dotfuse.frontends.numpy.library.operands import (
     record,
     result_dtype,
     unknown,
-    wide,
 )
 from dotfuse.frontends.numpy.views import View
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F32, NARROW_FLOATS, PRED, S32, DType
 
-Term = tuple[Node, list[Hashable]]
+
+def _sum_type(dtype: DType) -> DType:
+    return S32 if dtype == PRED else dtype
 
 
 def _factor(x: Node, dtype: DType) -> Node:
@@ -41,28 +45,11 @@ def _factor(x: Node, dtype: DType) -> Node:
     return x if dtype == F32 and x.dtype in NARROW_FLOATS else convert(x, dtype)
 
 
-def _without_stretched(term: Term, sizes: dict[Hashable, int]) -> Term:
-    """Drop the dims of size 1 that are broadcast, so that a shared matrix is not copied for each batch."""
-    x, labels = term
-    kept = [dim for dim, label in enumerate(labels) if x.shape[dim] == sizes[label]]
-    return build.reshape(x, [x.shape[dim] for dim in kept]), [labels[dim] for dim in kept]
-
-
-def _contract(left: Term, right: Term, wanted: Sequence[Hashable], dtype: DType) -> Term:
+def _contract(left: Labelled, right: Labelled, wanted: Labels, dtype: DType) -> Labelled:
     (a, a_labels), (b, b_labels) = left, right
-    shared = [label for label in a_labels if label in b_labels]
-    batch, inner = ([label for label in shared if (label in wanted) == kept] for kept in (True, False))
-    batch_dims, inner_dims = (
-        ([a_labels.index(label) for label in group], [b_labels.index(label) for label in group])
-        for group in (batch, inner)
-    )
-    a, b = _factor(a, dtype), _factor(b, dtype)
-    product = ops.dot(a, b, contracting=inner_dims, batch=batch_dims, dtype=S32 if dtype == PRED else dtype)
-    return build.cast(product, dtype), batch + [label for label in a_labels + b_labels if label not in shared]
-
-
-def _arranged(term: Term, wanted: Sequence[Hashable]) -> Node:
-    return build.transpose(term[0], [term[1].index(label) for label in wanted])
+    kept = [label for label in a_labels if label in wanted]
+    product, labels = labelled_dot(_factor(a, dtype), a_labels, _factor(b, dtype), b_labels, kept, _sum_type(dtype))
+    return build.cast(product, dtype), labels
 
 
 def _mismatch(a: Any, b: Any, problem: str, hint: str | None = None) -> Exception:
@@ -76,16 +63,9 @@ def _matmul(a: Node, b: Node, dtype: DType) -> Node:
     if a.shape[-1] != inner:
         hint = "Swapping the right operand's last two axes would fit." if b.shape[-1] == a.shape[-1] else None
         raise _mismatch(a, b, f"inner sizes {a.shape[-1]} and {inner} differ", hint)
-    a_labels: list[Hashable] = [*range(2 - a.rank, 0), "row", "inner"][-a.rank :]
-    b_labels: list[Hashable] = [*range(2 - b.rank, 0), "inner", "column"][: b.rank]
-    sizes = dict(zip(a_labels, a.shape, strict=True))
-    for label, size in zip(b_labels, b.shape, strict=True):
-        if size != 1 and sizes.get(label, 1) not in (1, size):
-            raise _mismatch(a, b, f"batch sizes {sizes[label]} and {size} differ")
-        sizes[label] = sizes.get(label, 1) if size == 1 else size
-    wanted = [label for label in (*range(2 - max(a.rank, b.rank), 0), "row", "column") if label in sizes]
-    left, right = (_without_stretched(term, sizes) for term in ((a, a_labels), (b, b_labels)))
-    return _arranged(_contract(left, right, wanted, dtype), wanted)
+    if broadcast_shapes(a.shape[:-2], b.shape[:-2]) is None:
+        raise _mismatch(a, b, f"batch sizes {a.shape[:-2]} and {b.shape[:-2]} differ")
+    return build.cast(matmul(_factor(a, dtype), _factor(b, dtype), _sum_type(dtype)), dtype)
 
 
 def _matmul_loop(a: Any, b: Any, loop: Sequence[DType]) -> Any:
@@ -117,8 +97,8 @@ def _tensordot(a: Node, b: Node, a_axes: tuple[int, ...], b_axes: tuple[int, ...
     sizes = [[x.shape[axis] for axis in axes] for x, axes in ((a, a_axes), (b, b_axes))]
     if sizes[0] != sizes[1]:
         raise _mismatch(a, b, f"inner sizes {sizes[0]} and {sizes[1]} differ")
-    b_labels: list[Hashable] = [a_axes[b_axes.index(dim)] if dim in b_axes else ~dim for dim in range(b.rank)]
-    return _contract((a, list(range(a.rank))), (b, b_labels), (), dtype)[0]
+    product = ops.dot(_factor(a, dtype), _factor(b, dtype), contracting=(a_axes, b_axes), dtype=_sum_type(dtype))
+    return build.cast(product, dtype)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -212,7 +192,7 @@ def _parse(subscripts: str, operands: Sequence[Node]) -> tuple[list[list[Hashabl
     return found, wanted
 
 
-def _diagonal(term: Term) -> Term:
+def _diagonal(term: Labelled) -> Labelled:
     x, labels = term
     strides: dict[Hashable, int] = {}
     for label, stride in zip(labels, View.dense(x.dtype, x.shape).strides, strict=True):
@@ -223,7 +203,7 @@ def _diagonal(term: Term) -> Term:
     return views.read(x, View(x.dtype, shape, tuple(strides.values()))), list(strides)
 
 
-def _summed(term: Term, needed: set[Hashable], dtype: DType) -> Term:
+def _summed(term: Labelled, needed: set[Hashable], dtype: DType) -> Labelled:
     x, labels = term
     dims = [dim for dim, label in enumerate(labels) if label not in needed]
     if not dims:
@@ -231,7 +211,7 @@ def _summed(term: Term, needed: set[Hashable], dtype: DType) -> Term:
     return build.reduce_with("add", convert(x, dtype), dims), [label for label in labels if label in needed]
 
 
-def _path(terms: list[Term], wanted: list[Hashable]) -> Sequence[tuple[int, ...]]:
+def _path(terms: list[Labelled], wanted: list[Hashable]) -> Sequence[tuple[int, ...]]:
     """Which terms to contract at each step, for the least work."""
     if len(terms) < 3:
         return [(0, 1)][: len(terms) - 1]
@@ -254,17 +234,20 @@ def _einsum(subscripts: str, dtype: DType, *operands: Node) -> Node:
                     f"einsum {subscripts!r} of {blame.describe(*operands)}: the sizes of {name} differ"
                 )
             sizes[label] = sizes.get(label, 1) if size == 1 else size
-    terms = [_without_stretched(_diagonal(term), sizes) for term in zip(operands, labelled, strict=True)]
+    terms = [without_stretched(*_diagonal(term), sizes) for term in zip(operands, labelled, strict=True)]
     counts = Counter(label for _, labels in terms for label in labels)
-    terms = [_summed(term, {*wanted, *(label for label in counts if counts[label] > 1)}, wide(dtype)) for term in terms]
+    terms = [
+        _summed(term, {*wanted, *(label for label in counts if counts[label] > 1)}, working_type(dtype))
+        for term in terms
+    ]
     for step in _path(terms, wanted):
         group = [terms[place] for place in sorted(step)]
         terms = [term for place, term in enumerate(terms) if place not in step]
         while len(group) > 1:
             needed = [*wanted, *(label for _, labels in terms + group[2:] for label in labels)]
-            group[:2] = [_contract(group[0], group[1], needed, wide(dtype))]
+            group[:2] = [_contract(group[0], group[1], needed, working_type(dtype))]
         terms += group
-    return convert(_arranged(terms[0], wanted), dtype)
+    return convert(arranged(*terms[0], wanted), dtype)
 
 
 def _letters(sublist: Sequence[Any]) -> str:
@@ -331,7 +314,7 @@ def _matrix_power(a: Any, n: int) -> Any:
 def _correlate(a: Node, v: Node, low: int, high: int, dtype: DType) -> Node:
     a, v = (build.reshape(_factor(x, dtype), (1, 1, x.size)) for x in (a, v))
     dims, window = ops.ConvDims(*[(0, 1, 2)] * 3), [ops.WindowDim(v.size, low=low, high=high)]
-    found = ops.convolution(a, v, dims=dims, window=window, dtype=S32 if dtype == PRED else dtype)
+    found = ops.convolution(a, v, dims=dims, window=window, dtype=_sum_type(dtype))
     return build.cast(build.reshape(found, (found.size,)), dtype)
 
 

@@ -9,6 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from dotfuse.arrays import strided
+from dotfuse.arrays.elementwise import working_type
+from dotfuse.arrays.ordering import position_of
+from dotfuse.arrays.shapes import collapsed
+from dotfuse.arrays.statistics import squared_magnitude
 from dotfuse.errors import ShapeError
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced, traced
@@ -23,16 +27,15 @@ from dotfuse.frontends.numpy.library.operands import (
     into,
     lift,
     mask_of,
-    positions,
+    pointwise,
     record,
     result_dtype,
     unknown,
-    wide,
 )
 from dotfuse.frontends.numpy.trace import emit
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import COMPLEX, F64, INEXACT, PRED, S32, S64, DType, real_part
+from dotfuse.ir.types import COMPLEX, F64, INEXACT, PRED, S64, DType, real_part
 
 MONOIDS = {name: name for name in ("add", "multiply", "maximum", "minimum")} | {
     f"{family}_{name}": name for family in ("logical", "bitwise") for name in ("and", "or", "xor")
@@ -44,9 +47,9 @@ _UNSET: Any = np._NoValue
 
 def _reduce(monoid: str, x: Node, axes: tuple[int, ...], keepdims: bool, dtype: DType) -> Node:
     """Narrow floats are summed in f32, where NumPy's own bf16 sum would stall at 256."""
-    x = build.cast(x, wide(x.dtype)) if monoid in ("add", "multiply") else x
+    x = build.cast(x, working_type(x.dtype)) if monoid in ("add", "multiply") else x
     total = build.cast(build.reduce_with(monoid, x, axes), dtype)
-    return build.reshape(total, [1 if dim in axes else size for dim, size in enumerate(x.shape)]) if keepdims else total
+    return build.reshape(total, collapsed(x.shape, axes)) if keepdims else total
 
 
 def _kept_order(x: Traced, axes: tuple[int, ...], shape: tuple[int, ...]) -> strided.Order | None:
@@ -54,6 +57,13 @@ def _kept_order(x: Traced, axes: tuple[int, ...], shape: tuple[int, ...]) -> str
         return None
     strides = [stride for dim, stride in enumerate(x.layout.strides) if dim not in axes or len(shape) == x.ndim]
     return strided.memory_order(shape, strides)
+
+
+def reduced(function: Callable[..., Node], setting: Any, x: Traced, axes: tuple[int, ...], keepdims: bool) -> Any:
+    """Record `function(setting, x, axes)`, which reduces over `axes`."""
+    node = emit(function, setting, x.node, axes)
+    node = emit(build.reshape, node, collapsed(x.shape, axes)) if keepdims else node
+    return traced(node, _kept_order(x, axes, node.shape))
 
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
@@ -146,7 +156,7 @@ def reduce(
 def _scan(monoid: str, x: Node, axis: int) -> Node:
     if not x.size:
         return x
-    values = build.cast(x, wide(x.dtype))
+    values = build.cast(x, working_type(x.dtype))
     start = ops.constant(value=build.identity(monoid, values.dtype))
     combiner = build.combiner(monoid, values.dtype)
     return build.cast(ops.scan(values, start, dim=axis, reverse=False, combiner=combiner, ordered=True), x.dtype)
@@ -212,12 +222,8 @@ def _mean(
 ) -> Any:
     a = unknown(a)
     axes, dtype = axes_of(axis, a.ndim), _inexact_dtype(np.mean, a, dtype)
-    total = reduce(np.add, a, axes, wide(dtype), keepdims=keepdims, where=where)
+    total = reduce(np.add, a, axes, working_type(dtype), keepdims=keepdims, where=where)
     return into(out, _divided(total, _count(a, axes, keepdims, where), dtype))
-
-
-def squared_magnitude(x: Any) -> Any:
-    return x.real * x.real + x.imag * x.imag if x.dtype in COMPLEX else x * x
 
 
 def _spread(
@@ -237,16 +243,16 @@ def _spread(
     """The variance or its root. `undefined` is what a count of no degrees of freedom becomes."""
     a = unknown(a)
     axes, result = axes_of(axis, a.ndim), _inexact_dtype(np.var, a, dtype)
-    x = cast(a, np.result_type(wide(a.dtype), wide(result)))
+    x = cast(a, np.result_type(working_type(a.dtype), working_type(result)))
     if mean is not None and a.dtype not in INEXACT:
         raise blame.unsupported(f"a variance of {blame.describe(a)} with mean=")
     centred = x - (_mean(x, axes, keepdims=True, where=where) if mean is None else mean)
     if (centred.dtype, centred.shape) != (x.dtype, x.shape) or (correction is not _UNSET and ddof != 0):
         raise blame.unsupported("a variance with this mean= or correction=")
-    total = reduce(np.add, squared_magnitude(centred), axes, keepdims=keepdims, where=where)
+    total = reduce(np.add, pointwise(squared_magnitude, (), [centred], [x.dtype]), axes, keepdims=keepdims, where=where)
     freedom: Any = _count(x, axes, keepdims, where) - (ddof if correction is _UNSET else correction)
     freedom = max(freedom, 0) if where is True else np.where(freedom > 0, freedom, undefined)
-    variance = _divided(total, freedom, wide(result))
+    variance = _divided(total, freedom, working_type(result))
     return into(out, cast(np.sqrt(variance) if root else variance, result))
 
 
@@ -257,14 +263,10 @@ def _skipping_nan(function: Callable[..., Any], a: Any, *more: Any, where: Any =
 
 
 def _position(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    """The first position that holds the extreme value, or a NaN. Two plain reductions vectorise better than a pair."""
     if a.is_scalar and out is not None:
         raise blame.unsupported("reducing a scalar with out=")
     x, dim = (a.ravel(), axis_of(axis, 1)) if axis is None or not a.ndim else (a, axis_of(axis, a.ndim))
-    best = x == reduce(ufunc, x, dim, keepdims=True)
-    places = positions(x.shape[dim], dim, x.ndim, S32 if x.shape[dim] < 2**31 else S64)
-    candidates = np.where(best | (x != x) if x.dtype in INEXACT else best, places, x.shape[dim] - 1)
-    found = cast(reduce(np.minimum, candidates, dim, keepdims=keepdims), S64)
+    found = reduced(position_of, reduce(ufunc, x, dim).node, x, (dim,), keepdims is not _UNSET and keepdims)
     return into(out, found.reshape((1,) * a.ndim)[()] if keepdims and x is not a else found)
 
 

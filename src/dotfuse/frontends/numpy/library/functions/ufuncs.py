@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays.elementwise import power, working_type
+from dotfuse.arrays.ordering import compare_any, extreme_of
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, eagerly, holds_unknown, traced
 from dotfuse.frontends.numpy.library.forms import check_settings
@@ -28,13 +30,12 @@ from dotfuse.frontends.numpy.library.operands import (
     mask_of,
     operand,
     pointwise,
+    record,
     unknown,
-    wide,
     writable,
 )
 from dotfuse.frontends.numpy.scalars import Number, plain_number
 from dotfuse.ir import ops
-from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, INTEGERS, PRED, S64, DType
 
 OPCODES = {
@@ -66,12 +67,7 @@ def loop_of(
     return tuple(map(checked_dtype, ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, casting=casting, **options)))
 
 
-def _compare(direction: str, a: Node, b: Node) -> Node:
-    return ops.compare(a, b, direction=direction)
-
-
 def _comparison(ufunc: np.ufunc, operands: list[Any], loop: tuple[DType, ...]) -> Any:
-    direction, dtypes = DIRECTIONS[ufunc.__name__], loop[:2]
     if loop[0] in INTEGERS:
         # A Python integer is compared by its value, even if the array's type cannot hold it.
         limits = np.iinfo(loop[0])
@@ -81,9 +77,7 @@ def _comparison(ufunc: np.ufunc, operands: list[Any], loop: tuple[DType, ...]) -
             if type(x) is int and not limits.min <= x <= limits.max:
                 sign = 1 if x > 0 else -1
                 return np.full_like(unknown(operands[1 - side]), ufunc(0, sign) if side else ufunc(sign, 0), PRED)[()]
-    if loop[0] != loop[1] or (loop[0] in COMPLEX and direction not in ("EQ", "NE")):
-        return formulas.compare_apart(ufunc, *map(cast, operands, dtypes))[()]
-    return pointwise(_compare, (direction,), operands, dtypes)
+    return pointwise(compare_any, (DIRECTIONS[ufunc.__name__],), operands, loop)
 
 
 def _finished(result: Any, dtype: DType, operands: Sequence[Any]) -> Traced:
@@ -106,11 +100,12 @@ def _compute(ufunc: np.ufunc, operands: list[Any], loop: tuple[DType, ...]) -> A
             raise blame.argument_error(formulas.NEGATIVE_POWER)
         if exponent not in formulas.POWERS:
             return pointwise(ops.elementwise, ("power",), operands, loop)
-        return _finished(formulas.POWERS[exponent](cast(cast(operands[0], loop[0]), wide(loop[0]))), loop[2], operands)
+        base = cast(cast(operands[0], loop[0]), working_type(loop[0]))
+        return _finished(record(power, base, exponent), loop[2], operands)
     common_shape(*(x for x in operands if type(x) is Traced))
     arrays = list(map(cast, operands, loop))
     if name in ("maximum", "minimum"):
-        return formulas.complex_extreme(name, *arrays)[()]
+        return pointwise(extreme_of, (name,), arrays, loop)
     if formula is None or (loop[0] in COMPLEX and not hasattr(np, name) and name not in ("xlogy", "xlog1py")):
         special = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
         if not special:
@@ -119,7 +114,7 @@ def _compute(ufunc: np.ufunc, operands: list[Any], loop: tuple[DType, ...]) -> A
             f"scipy.special.{name}", ufunc, arrays, {}, [(d, common_shape(*arrays)) for d in loop[ufunc.nin :]]
         )
     if name in formulas.WIDENED:
-        arrays = [cast(x, wide(x.dtype)) for x in arrays]
+        arrays = [cast(x, working_type(x.dtype)) for x in arrays]
     results = formula(*arrays)
     if ufunc.nout == 1:
         return _finished(results, loop[-1], operands)
