@@ -8,6 +8,7 @@ from dotfuse.plan.pipeline import plan_program
 from dotfuse.program.options import Options
 from dotfuse.runtime.caches import constants_of, graph_holdings
 from dotfuse.runtime.parallel.threads import get_num_threads
+from dotfuse.runtime.progress import stage
 from dotfuse.runtime.routine import Routine, run_once
 from dotfuse.targets.host import Machine, host_caches, host_target
 
@@ -27,6 +28,7 @@ def this_machine() -> Machine:
     return Machine(host_target(), host_caches(), get_num_threads())
 
 
+@stage("optimising and planning")
 def compile_graph(graph: Graph, options: Options = Options(), machine: Machine | None = None) -> Compiled:  # noqa: B008
     machine = machine or this_machine()
     optimised = optimise(graph, allow_excess_precision=options.allow_excess_precision)

@@ -12,6 +12,7 @@ from dotfuse.runtime.loading.emitter import Emitter, assembly_of
 from dotfuse.runtime.loading.linker import Code, link
 from dotfuse.runtime.loading.llvm_lock import using_llvm
 from dotfuse.runtime.log import COMPILES, log, verbosity
+from dotfuse.runtime.progress import rename_stage, stage
 from dotfuse.targets.families import Target
 from dotfuse.targets.host import available_targets
 
@@ -69,7 +70,7 @@ def load_kernels(specs: Iterable[Hashable], target: Target) -> dict[Hashable, Co
     found: dict[Hashable, Code] = {}
     missing = [spec for spec in dict.fromkeys(specs) if not _recall(spec, target, found)]
     if missing:
-        with using_llvm():
+        with stage("loading kernels"), using_llvm():
             # Another thread may have loaded some while this one waited.
             _load([spec for spec in missing if not _recall(spec, target, found)], target, found)
     return found
@@ -104,7 +105,8 @@ def _load(specs: list[Hashable], target: Target, found: dict[Hashable, Code]) ->
 
     folder, pending = disk_cache.usable_folder(), []
     with Emitter(len(specs)) as emitter:
-        for spec in specs:
+        for number, spec in enumerate(specs, 1):
+            rename_stage(f"generating kernel {number} of {len(specs)}")
             start = time.perf_counter()
             own_target = available_targets()[0] if _is_resident(spec) else target
             key = disk_cache.key_for(spec, own_target)
@@ -113,6 +115,7 @@ def _load(specs: list[Hashable], target: Target, found: dict[Hashable, Code]) ->
             else:
                 job = emitter.submit(llvm_ir(spec, own_target), own_target, quickly=_is_resident(spec))
                 pending.append((spec, key, job, time.perf_counter() - start))
+        rename_stage(f"compiling {len(pending)} kernels")
     for spec, key, job, seconds in pending:
         install(spec, job.image(), "compiles", seconds + job.seconds)
         disk_cache.write(folder, key, job.image())
