@@ -218,3 +218,25 @@ def test_any_other_float_is_guarded(traces):
     for a in (0.1, 0.7, 0.1):
         assert_matches(run(x, a), function(x, a))
     assert all(traces)
+
+
+def test_training_with_floats_is_traced_once_for_each_guarded_value(traces):
+    def function(x, factor, slope, scale):
+        return F.interpolate(F.leaky_relu(x * factor, slope), scale_factor=scale).square().sum()
+
+    run, x = compiled(function, dynamic=True), torch.randn(2, 3, 6, requires_grad=True)
+    for floats in [(0.3, 0.1, 2.0), (0.7, 0.1, 2.0), (0.7, 0.2, 2.0), (0.7, 0.2, 1.5)]:
+        assert_matches(*(torch.autograd.grad(f(x, *floats), x) for f in (run, function)))
+    assert len(traces) == 3
+
+
+def test_a_float_that_sets_a_size_is_guarded(traces):
+    def function(x, scale):
+        return F.interpolate(x, scale_factor=scale, mode="linear") * scale
+
+    run = compiled(function, dynamic=True)
+    for length, scale in [(6, 2.0), (9, 2.0), (9, 1.5)]:
+        x = torch.randn(2, 3, length)
+        assert_matches(run(x, scale), function(x, scale))
+    assert len(traces) == 2
+    assert all(traces)

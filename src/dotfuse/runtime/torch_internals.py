@@ -4,7 +4,7 @@ ATen ops whose names begin with an underscore are part of its graphs, and are no
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -98,12 +98,17 @@ def python_text(size: Any) -> str:
     return Printer().doprint(size)
 
 
-def aot_autograd(**settings: Any) -> Callable[..., Any]:
+def aot_autograd(module: torch.fx.GraphModule, examples: Sequence[Any], **settings: Any) -> Callable[..., Any]:
     """Its compilers must return what `boxed` gives. It is slow to import, and inference can often do without it."""
-    from functorch.compile import min_cut_rematerialization_partition
     from torch._dynamo.backends.common import aot_autograd
 
-    return aot_autograd(partition_fn=min_cut_rematerialization_partition, **settings)
+    return aot_autograd(**settings)(module, examples)
+
+
+def min_cut_partition(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> tuple[torch.fx.GraphModule, ...]:
+    from functorch.compile import min_cut_rematerialization_partition
+
+    return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
 def boxed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,3 +120,80 @@ def boxed(function: Callable[..., Any]) -> Callable[..., Any]:
 def forward_metadata() -> Any:
     """What AOTAutograd knows of the inputs of the graph that it is compiling."""
     return torch._guards.TracingContext.get().fw_metadata
+
+
+def is_saving() -> bool:
+    """Whether `aot_compile` is calling the back end."""
+    return torch._functorch.config.force_autograd_cache and torch._functorch.config.bypass_autograd_cache_key
+
+
+def mark_serializable(kind: type) -> None:
+    from torch._dynamo.aot_compile_types import SerializableCallable
+
+    SerializableCallable.register(kind)
+
+
+def without_restarts(compile_graph: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
+    """Compile with no return to Dynamo, and without the cache that `aot_compile` sets up for Inductor.
+
+    AOTAutograd has Dynamo start again once it has guarded floats, but only so that they are no longer inputs.
+    """
+    from torch._dynamo.exc import TensorifyScalarRestartAnalysis
+    from torch._dynamo.symbolic_convert import TensorifyState
+
+    context = torch._guards.TracingContext.try_get()
+    if context is None:
+        return compile_graph()
+    for symbol, hint in context.fake_mode.shape_env.backed_var_to_val.items():
+        if hint.is_Float:
+            TensorifyState.specialize(str(symbol))  # it asks only for those that are not marked
+    caching = "force_autograd_cache", "strict_autograd_cache", "bundled_autograd_cache", "enable_autograd_cache"
+    with torch._functorch.config.patch(dict.fromkeys(caching, False)):
+        try:
+            while True:
+                with suppress(TensorifyScalarRestartAnalysis):
+                    return compile_graph()
+        finally:
+            TensorifyState.clear()
+
+
+def float_in(fake: Any) -> torch.SymFloat | None:
+    """The symbol for the contents of an input, if Dynamo gave it one."""
+    number = getattr(fake, "item_memo", None)
+    return number if isinstance(number, torch.SymFloat) and number.node.hint is not None else None
+
+
+def dump_graph(module: torch.fx.GraphModule, fakes: Sequence[Any]) -> bytes:
+    from torch.fx._graph_pickler import GraphPickler, Options
+
+    # The pickler leaves out the symbols for the contents of tensors, and takes no symbolic float.
+    numbers = [getattr(fake, "item_memo", None) for fake in fakes]
+    nodes = {place: x.node for place, x in enumerate(numbers) if isinstance(x, torch.SymFloat | torch.SymInt)}
+    contents = {place: (x._expr, x.shape_env, x.pytype, x.hint) for place, x in nodes.items() if x.hint is not None}
+    return GraphPickler.dumps((module, fakes, contents), Options(ops_filter=None))
+
+
+@contextmanager
+def loaded_graph(data: bytes) -> Iterator[tuple[torch.fx.GraphModule, list[Any]]]:
+    """What `dump_graph` took, in the surroundings that Dynamo gives a back end."""
+    from torch._dynamo.source import LocalSource
+    from torch._dynamo.utils import get_metrics_context
+    from torch.fx._graph_pickler import GraphPickler
+    from torch.fx.experimental.sym_node import SymNode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    with get_metrics_context(), torch._guards.tracing(torch._guards.TracingContext(mode)):
+        with torch.inference_mode(False):
+            loaded: Any = GraphPickler.loads(data, mode)
+        module, fakes, contents = loaded
+        for place, parts in contents.items():
+            fakes[place].item_memo = (torch.SymFloat if parts[2] is float else torch.SymInt)(SymNode(*parts))
+        for part in module.modules():
+            part.recompile()
+        # Without these, AOTAutograd does not look for Dynamo's marks on weights.
+        module.meta["dynamo_compile_id"] = None
+        module._param_name_to_source = {name: LocalSource(name) for name in module.state_dict()}
+        for node in module.graph.find_nodes(op="placeholder"):
+            node._dynamo_source = LocalSource(node.name)
+        yield module, fakes

@@ -130,11 +130,14 @@ def _last_frame(stack: str) -> Source | None:
     return Source(frames[-1][0], int(frames[-1][1])) if frames else None
 
 
+def is_random(op: OpOverload) -> bool:
+    """Attention is tagged for a dropout that it does not have on the CPU."""
+    return torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
+
+
 @cache
 def _traits(op: OpOverload) -> tuple[bool, bool, bool]:
-    """Whether it mutates, is a view, and is random. Attention is tagged for a dropout that it lacks on the CPU."""
-    is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
-    return schema(op).is_mutable, op.is_view or op_name(op) in _UNTRACKED_VIEWS, is_random
+    return schema(op).is_mutable, op.is_view or op_name(op) in _UNTRACKED_VIEWS, is_random(op)
 
 
 class AtenStep:

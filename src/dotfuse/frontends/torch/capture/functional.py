@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from dotfuse.frontends.torch.capture.formulas import Formulas
-from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, mapped, source_of
+from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, formula_or_number, mapped, source_of
 
 aten = torch.ops.aten
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
@@ -40,6 +40,8 @@ class _Reader:
             return args[0][args[1]]
         if op is aten._assert_tensor_metadata.default:
             return None
+        if op is aten._local_scalar_dense.default and isinstance(number := formula_or_number(example), float):
+            return number  # a guard has fixed it
         if op in _SIZE_QUERIES and isinstance(example, torch.SymInt) and self.formulas.knows(example):
             return self.formulas.value_of(example)
         if isinstance(example, list | tuple):

@@ -10,19 +10,15 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.capture.recorder import Recorder, Variable
 from dotfuse.frontends.torch.capture.repeats import Caller, global_state
+from dotfuse.frontends.torch.capture.symbols import example_of
 from dotfuse.frontends.torch.trace import SYMBOLIC, AtenTrace, AtenValue, formula_or_number, mapped, source_of
-from dotfuse.runtime.torch_internals import is_transform, python_dispatcher
+from dotfuse.runtime.torch_internals import float_in, is_transform, python_dispatcher
 
 log = logging.getLogger("dotfuse.torch")
-
-
-def _example(node: torch.fx.Node) -> Any:
-    return node.meta.get("example_value")
 
 
 def _is_weight(placeholder: torch.fx.Node, example: torch.Tensor) -> bool:
@@ -32,14 +28,13 @@ def _is_weight(placeholder: torch.fx.Node, example: torch.Tensor) -> bool:
 
 
 def _is_plain(placeholder: torch.fx.Node, example: Any) -> bool:
-    fake = _example(placeholder)
+    fake = example_of(placeholder)
     if isinstance(fake, torch.SymInt):
         return fake.node.hint is not None
     if type(example) not in (torch.Tensor, torch.nn.Parameter) or (example.requires_grad and torch.is_grad_enabled()):
         return False
     # Dynamo's fake tensor is as the graph leaves it.
-    value = AtenValue(fake)
-    return not value.obstacle and (value.shape, fake.requires_grad) == (example.shape, example.requires_grad)
+    return not AtenValue(fake).obstacle and (fake.ndim, fake.requires_grad) == (example.ndim, example.requires_grad)
 
 
 def _needs_aot_autograd(node: torch.fx.Node) -> bool:
@@ -47,17 +42,9 @@ def _needs_aot_autograd(node: torch.fx.Node) -> bool:
     return has_unknown_size or node.op in ("get_attr", "call_module") or is_transform(node.target)
 
 
-def _tie_lengths(graph: torch.fx.Graph) -> None:
-    """Attention needs as many values as keys, but Dynamo gives those in each layer's cache a symbol of their own."""
-    for node in graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
-        lengths = [_example(x).shape[-2] for x in node.args[1:3]]
-        if len(set(map(formula_or_number, lengths))) == 2:
-            bool(lengths[0] == lengths[1])  # the guard makes one symbol of the two
-
-
-def _is_float_input(node: torch.fx.Node) -> bool:
+def _float_read_by(node: torch.fx.Node) -> torch.SymFloat | None:
     is_read = node.op == "call_method" and node.target == "item" and node.all_input_nodes[0].op == "placeholder"
-    return is_read and isinstance(_example(node), torch.SymFloat)
+    return float_in(example_of(node.all_input_nodes[0])) if is_read else None
 
 
 def _interpret(graph: torch.fx.Graph, recorder: Recorder) -> Any:
@@ -67,9 +54,9 @@ def _interpret(graph: torch.fx.Graph, recorder: Recorder) -> Any:
         if node.op == "output":
             return args[0]
         if node.op == "placeholder":
-            found[node] = recorder.input(_example(node))
-        elif _is_float_input(node):
-            found[node] = number = _example(node)
+            found[node] = recorder.input(example_of(node))
+        elif (number := _float_read_by(node)) is not None:
+            found[node] = number
             if number.node.expr.is_Symbol:
                 recorder.formulas.add_float(number, args[0].read())
         else:
@@ -79,7 +66,7 @@ def _interpret(graph: torch.fx.Graph, recorder: Recorder) -> Any:
 
 def _run(graph: torch.fx.Graph, fakes: Sequence[Any]) -> AtenTrace:
     recorder, before = Recorder(), global_state()
-    mode = next((x.fake_mode for node in graph.nodes if isinstance(x := _example(node), torch.Tensor)), None)
+    mode = next((x.fake_mode for node in graph.nodes if isinstance(x := example_of(node), torch.Tensor)), None)
     if mode is None:
         raise UnsupportedError("it has no tensors")
     # Many of PyTorch's C++ functions would fix the sizes that they are given.
@@ -105,7 +92,6 @@ def _run(graph: torch.fx.Graph, fakes: Sequence[Any]) -> AtenTrace:
 
 def _settled(graph: torch.fx.Graph, fakes: Sequence[Any]) -> AtenTrace:
     """A guard that an op adds may replace a symbol, and then the formulas from before it are out of date."""
-    _tie_lengths(graph)
     sizes = [x for x in fakes if isinstance(x, torch.SymInt)]
     while True:
         before = list(map(formula_or_number, sizes))
@@ -120,7 +106,7 @@ def record(module: torch.fx.GraphModule, examples: Sequence[Any], freezing: bool
     if any(map(_needs_aot_autograd, graph.nodes)) or not all(map(_is_plain, placeholders, examples)):
         return None
     try:
-        trace = _settled(graph, list(map(_example, placeholders)))
+        trace = _settled(graph, list(map(example_of, placeholders)))
     except Exception as reason:  # if the fault is the program's own, AOTAutograd meets and reports it too
         log.debug("tracing with AOTAutograd: %r", reason)
         return None
