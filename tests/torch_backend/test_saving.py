@@ -65,7 +65,7 @@ def loss(x, weight):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_gradients(dynamic, tmp_path):
-    x, weight = torch.randn(5, 4), torch.randn(4, 3, requires_grad=True)
+    x, weight = torch.randn(7, 8)[2:, ::2], torch.randn(4, 3, requires_grad=True)
     run = reloaded(compiled(loss, dynamic=dynamic).aot_compile(((x, weight), {})), tmp_path)
     assert_matches(*(torch.autograd.grad(function(x, weight), weight) for function in (run, loss)))
 

@@ -163,6 +163,14 @@ def float_in(fake: Any) -> torch.SymFloat | None:
     return number if isinstance(number, torch.SymFloat) and number.node.hint is not None else None
 
 
+def _alone(fake: Any) -> Any:
+    """The pickler cannot take a tensor that refers to a base or a gradient."""
+    if not isinstance(fake, torch.Tensor) or (fake._base is None and not (fake.is_leaf and fake.grad is not None)):
+        return fake
+    with torch.inference_mode(False):
+        return fake.detach().requires_grad_(fake.requires_grad)
+
+
 def dump_graph(module: torch.fx.GraphModule, fakes: Sequence[Any]) -> bytes:
     from torch.fx._graph_pickler import GraphPickler, Options
 
@@ -170,7 +178,7 @@ def dump_graph(module: torch.fx.GraphModule, fakes: Sequence[Any]) -> bytes:
     numbers = [getattr(fake, "item_memo", None) for fake in fakes]
     nodes = {place: x.node for place, x in enumerate(numbers) if isinstance(x, torch.SymFloat | torch.SymInt)}
     contents = {place: (x._expr, x.shape_env, x.pytype, x.hint) for place, x in nodes.items() if x.hint is not None}
-    return GraphPickler.dumps((module, fakes, contents), Options(ops_filter=None))
+    return GraphPickler.dumps((module, list(map(_alone, fakes)), contents), Options(ops_filter=None))
 
 
 @contextmanager
