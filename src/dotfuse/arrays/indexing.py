@@ -4,6 +4,7 @@ There is an index for each of `dims`. They broadcast together, and their dims go
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from dotfuse.arrays.shapes import Ints, broadcast_together, collapsed, stack
 from dotfuse.ir import build, ops
@@ -28,6 +29,15 @@ def take(x: Node, dims: Ints, place: int, *indices: Node) -> Node:
     return ops.gather(
         x, vectors, offset_dims=walking, collapsed_dims=dims, index_map=dims, index_vector_dim=last, slice_sizes=sizes
     )
+
+
+def take_along(x: Node, dim: int, places: Node) -> Node:
+    """`places` has the sizes of `x` in every other dim."""
+    if not (places.size and x.size):
+        return build.full(0, x.dtype, places.shape)
+    others = [other for other in range(x.rank) if other != dim]
+    addressing: Any = {"index_map": [dim], "index_vector_dim": x.rank, "batching": (others, others)}
+    return ops.gather(x, places, offset_dims=(), collapsed_dims=[dim], slice_sizes=[1] * x.rank, **addressing)
 
 
 def put(x: Node, updates: Node, monoid: str | None, dims: Ints, place: int, *indices: Node) -> Node:

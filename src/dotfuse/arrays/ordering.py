@@ -1,8 +1,10 @@
 """Sorting and searching, in which NaN has a place."""
 
+from collections.abc import Callable
 from functools import cache
 
 from dotfuse.arrays.elementwise import compare, eq, ne, parts_of, where
+from dotfuse.arrays.indexing import take, take_along
 from dotfuse.arrays.shapes import Ints, flat_positions, positions, repeated_over
 from dotfuse.arrays.statistics import count
 from dotfuse.ir import build, ops
@@ -51,6 +53,21 @@ def sorted_by_first(dim: int, descending: bool, *arrays: Node, nan_first: bool =
     """Each array, in the stable order that sorts the first."""
     comparator = _comparator(tuple(x.dtype for x in arrays), descending, nan_first)
     return ops.results(ops.sort(*arrays, dim=dim, comparator=comparator))
+
+
+def bisect(table: Node, x: Node, is_before: Callable[[Node], Node]) -> Node:
+    """For each element of `x`, how many entries come before it. `table` is a vector, or has a row for each of x's.
+
+    It probes the entries that a plain binary search does, with no branches.
+    """
+    start, length, covered = build.full(0, S64, x.shape), build.full(table.shape[-1], S64, x.shape), 1
+    while covered <= table.shape[-1]:
+        half = length >> 1
+        entry = take(table, [0], 0, start + half) if table.rank == 1 else take_along(table, x.rank - 1, start + half)
+        moves = is_before(entry) & (length > 0)
+        start, length = where(moves, start + half + 1, start), where(moves, length - half - 1, half)
+        covered *= 2
+    return start
 
 
 def position_of(extreme: Node, x: Node, dims: Ints) -> Node:

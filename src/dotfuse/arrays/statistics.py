@@ -17,6 +17,11 @@ def total(x: Node, dims: Ints) -> Node:
     return build.reduce_with("add", x, dims)
 
 
+def running(name: str, x: Node, dim: int) -> Node:
+    """The cumulative form of one of `build.MONOIDS`."""
+    return build.reduce_window_with(name, x, build.running_window(x, dim)) if x.rank and x.size else x
+
+
 def mean(x: Node, dims: Ints) -> Node:
     return total(x, dims) / count(x, dims)
 

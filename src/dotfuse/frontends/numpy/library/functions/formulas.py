@@ -3,15 +3,17 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from dotfuse.arrays import floats
 from dotfuse.arrays.elementwise import floor_divmod, signbit, truncate
+from dotfuse.arrays.special import normal
 from dotfuse.errors import ArgumentError
 from dotfuse.frontends.numpy.library.operands import cast, fail_if, hlo, record
-from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, S32, S64, SIGNED, signed_like
+from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, SIGNED, signed_like
 
 Formula = Callable[..., Any]
 LN2, LN10 = math.log(2), math.log(10)
@@ -41,11 +43,6 @@ def _rounding(opcode: str) -> Formula:
         return hlo(opcode, x) if x.dtype in INEXACT else x
 
     return formula
-
-
-def _copysign(x: Any, sign: Any) -> Any:
-    limits = np.iinfo(signed_like(x.dtype))
-    return ((_bits(x) & limits.max) | (_bits(sign) & limits.min)).view(x.dtype)
 
 
 def _fmod(a: Any, b: Any) -> Any:
@@ -78,53 +75,13 @@ def _arctan(x: Any) -> Any:
     return hlo("complex", turned.imag, -turned.real)
 
 
-def _hypot(a: Any, b: Any) -> Any:
-    if a.dtype != F64:
-        a, b = cast(a, F64), cast(b, F64)
-        return np.where(np.isinf(a) | np.isinf(b), np.inf, np.sqrt(a * a + b * b))
-    return hlo("abs", hlo("complex", a, b))
-
-
-def _logaddexp(a: Any, b: Any) -> Any:
-    return np.where(a == b, a + LN2, np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))))
-
-
 def _logaddexp2(a: Any, b: Any) -> Any:
     return np.where(a == b, a + 1, np.maximum(a, b) + np.log1p(np.exp2(-abs(a - b))) / LN2)
 
 
-def _two_to(exponent: Any) -> Any:
-    return ((exponent + 1023) << 52).view(F64)
-
-
-def _ldexp(x: Any, exponent: Any) -> Any:
-    # Three factors reach every finite result. The last is as far from 1 as it can be, so only it rounds.
-    rest = np.clip(cast(exponent, S64), -2200, 2200)
-    factors: list[Any] = []
-    for _ in range(3):
-        step = np.clip(rest, -1022, 1023)
-        rest, factors = rest - step, [_two_to(step), *factors]
-    return math.prod(factors, start=cast(x, F64))
-
-
-def _frexp(x: Any) -> tuple[Any, Any]:
-    x = cast(x, F64)
-    tiny, ordinary = abs(x) < 2.0**-1022, np.isfinite(x) & (x != 0)
-    bits = _bits(np.where(tiny, x * 2.0**64, x))
-    exponent = ((bits >> 52) & 0x7FF) - np.where(tiny, 1022 + 64, 1022)
-    fraction = ((bits & ~(0x7FF << 52)) | (1022 << 52)).view(F64)
-    return np.where(ordinary, fraction, x), cast(np.where(ordinary, exponent, 0), S32)
-
-
-def _nextafter(a: Any, b: Any) -> Any:
-    stepped = np.where((a < b) == (a > 0), _bits(a) + 1, _bits(a) - 1).view(a.dtype)
-    smallest = np.copysign(ml_dtypes.finfo(a.dtype).smallest_subnormal, b)
-    return np.where(np.isnan(a) | np.isnan(b), a + b, np.where(a == b, b, np.where(a == 0, smallest, stepped)))
-
-
 def _spacing(x: Any) -> Any:
     away = np.where(x < 0, cast(-np.inf, x.dtype), np.inf)
-    return _nextafter(x, away) - x
+    return record(floats.nextafter, x, away) - x
 
 
 def _reciprocal(x: Any) -> Any:
@@ -154,26 +111,6 @@ def _lcm(a: Any, b: Any) -> Any:
     return cast(abs(a), divisor.dtype) // divisor * cast(abs(b), divisor.dtype)
 
 
-def _erfc_tail(x: Any) -> Any:
-    """erfc(x) * exp(x * x) for x >= 2, by the even part of Laplace's continued fraction."""
-    square = x * x
-    fraction = square + 60.5
-    for k in range(30, 0, -1):
-        fraction = square + (2 * k - 1.5) - k * (k - 0.5) / fraction
-    return np.where(x > 1e100, 1 / x, x / fraction) / math.sqrt(math.pi)
-
-
-def _erfc(x: Any) -> Any:
-    x = cast(x, F64)  # 1 - erf(x) loses the digits that f32 would need
-    return np.where(x < 2, 1 - hlo("erf", x), np.exp(-x * x) * _erfc_tail(x))
-
-
-def _log_ndtr(x: Any) -> Any:
-    t = cast(x, F64) * -math.sqrt(0.5)
-    beyond = _erfc(abs(t)) / 2
-    return np.where(t >= 2, np.log(_erfc_tail(t) / 2) - t * t, np.where(t > 0, np.log(beyond), np.log1p(-beyond)))
-
-
 def _logit(p: Any) -> Any:
     return np.where(abs(p - 0.5) < 0.2, 2 * np.arctanh(2 * p - 1), np.log(p / (1 - p)))
 
@@ -198,8 +135,8 @@ EXACT: dict[str, Formula] = {
     "square": lambda x: x * x,
     "sign": _sign,
     "signbit": lambda x: record(signbit, x),
-    "copysign": _copysign,
-    "nextafter": _nextafter,
+    "copysign": partial(record, floats.copysign),
+    "nextafter": partial(record, floats.nextafter),
     "spacing": _spacing,
     "isnan": _either_part(lambda x: x != x),
     "isinf": _either_part(lambda x: abs(x) == np.inf),
@@ -230,19 +167,19 @@ WIDENED: dict[str, Formula] = {
     "floor_divide": lambda a, b: _divmod(a, b)[0],
     "remainder": lambda a, b: _divmod(a, b)[1],
     "modf": lambda x: (np.copysign(np.where(np.isinf(x), 0, x - np.trunc(x)), x), np.trunc(x)),
-    "hypot": _hypot,
+    "hypot": partial(record, floats.hypot),
     "exp2": lambda x: hlo("power", cast(2, x.dtype), x),
-    "logaddexp": _logaddexp,
+    "logaddexp": partial(record, floats.logaddexp),
     "logaddexp2": _logaddexp2,
-    "ldexp": _ldexp,
-    "frexp": _frexp,
+    "ldexp": partial(record, floats.ldexp),
+    "frexp": lambda x: tuple(record(floats.frexp, x)),
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
     # scipy.special
     "exp10": lambda x: hlo("power", cast(10, x.dtype), x),
-    "erfc": _erfc,
-    "ndtr": lambda x: _erfc(cast(x, F64) * -math.sqrt(0.5)) / 2,
-    "log_ndtr": _log_ndtr,
+    "erfc": partial(record, normal.erfc),
+    "ndtr": partial(record, normal.ndtr),
+    "log_ndtr": partial(record, normal.log_ndtr),
     "logit": _logit,
     "log_expit": lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))),
     "xlogy": lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y)),

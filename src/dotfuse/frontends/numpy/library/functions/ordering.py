@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from dotfuse.arrays.indexing import take
-from dotfuse.arrays.ordering import precedes, sorted_by_first
+from dotfuse.arrays.ordering import bisect, precedes, sorted_by_first
 from dotfuse.arrays.shapes import collapsed
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown
@@ -25,6 +25,7 @@ from dotfuse.frontends.numpy.library.operands import (
     record,
     unknown,
 )
+from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, F64, INEXACT, S64, Shape
 
 
@@ -96,6 +97,10 @@ def _at(table: Any, index: Any) -> Any:
     return record(take, table, (0,), 0, index)
 
 
+def _place_among(table: Node, x: Node, side: str) -> Node:
+    return bisect(table, x, lambda entry: precedes(entry, x) if side == "left" else ~precedes(x, entry))
+
+
 @implements(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a, v = unknown(a), unknown(v)
@@ -106,14 +111,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
     dtype = np.result_type(a.dtype, v.dtype)
     if dtype in COMPLEX or (sorter is not None and (np.shape(sorter) != a.shape or unknown(sorter).dtype != S64)):
         raise blame.unsupported("a search of complex numbers, or with this sorter=")
-    table, v = cast(a if sorter is None else a[sorter], dtype), cast(v, dtype)
-    count = np.zeros_like(v, S64)[()]
-    for bit in reversed(range(a.size.bit_length())):  # a binary search with no branches
-        trial = count + (1 << bit)
-        entry = _at(table, trial - 1)
-        is_before = record(precedes, entry, v) if side == "left" else ~record(precedes, v, entry)
-        count = np.where((trial <= a.size) & is_before, trial, count)[()]
-    return count
+    return record(_place_among, cast(a if sorter is None else a[sorter], dtype), cast(v, dtype), side)[()]
 
 
 @implements(np.digitize)
