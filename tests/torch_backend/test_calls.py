@@ -55,7 +55,7 @@ def change_inputs(x, y):
 
 
 def change_inputs_around_an_eager_op(x, y):
-    x.copy_(torch.lgamma(x))
+    x.copy_(torch.special.bessel_j0(x))
     return x + y.mul_(2)
 
 
@@ -103,9 +103,9 @@ def test_a_large_result_is_an_ordinary_tensor(dtype):
 
 
 def test_an_op_with_no_rule_runs_in_eager_and_is_named(left_in_eager, compiles):
-    check(lambda x: torch.digamma(x.exp().T).sum(0) + x.sum(), torch.randn(3, 4))
+    check(lambda x: torch.special.bessel_j1(x.exp().T).sum(0) + x.sum(), torch.randn(3, 4))
     assert len(compiles) == 2
-    assert "aten.digamma" in left_in_eager[0] and "test_calls.py" in left_in_eager.pop()
+    assert "aten.special_bessel_j1" in left_in_eager[0] and "test_calls.py" in left_in_eager.pop()
 
 
 def test_sizes_that_depend_on_data(left_in_eager):

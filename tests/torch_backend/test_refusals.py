@@ -27,6 +27,8 @@ BAD_OPERANDS = {
     "updates of another shape": (lambda x, i: x.index_add(0, i, x[0, :3]), X, INDEX),
     "chance above 1": (lambda x: torch.bernoulli(x, 1.5), X),
     "backward range": (lambda x: x.clone().uniform_(3, -1), X),
+    "special function of a narrow type": (torch.special.erfcx, X.bfloat16()),
+    "distances of a narrow type": (F.pdist, X.half()),
     "maximum of nothing": (torch.max, X[:0]),
 }
 

@@ -15,9 +15,11 @@ import torch
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
 from dotfuse.frontends.torch.trace import AtenValue, mapped, values_in
 from dotfuse.ir.types import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
-from dotfuse.runtime.torch_internals import has_cpu_kernel, real_kernels
+from dotfuse.runtime.torch_internals import has_cpu_kernel, op_name, real_kernels
 
 _SMALL_SIZE = 2  # the least that does not broadcast
+# How the names start of ops whose kernels may have no form for bf16 or f16.
+_CHOOSY = ("special_", "_cdist", "_pdist", "_upsample_bi", "complex", "polar", "polygamma", "rrelu", "round")
 
 
 def _fits(number: float, dtype: DType) -> bool:
@@ -28,11 +30,12 @@ def _fits(number: float, dtype: DType) -> bool:
     return abs(number) <= float(ml_dtypes.finfo(dtype).max)
 
 
-def _is_ordinary(arguments: Sequence[Any], results: Sequence[AtenValue]) -> bool:
-    """Every op takes non-empty tensors of one common float type, and numbers that the type can hold."""
+def _is_ordinary(op: Any, arguments: Sequence[Any], results: Sequence[AtenValue]) -> bool:
+    """An op takes non-empty tensors of one common float type, and numbers that the type can hold."""
     tensors = [value for value in values_in(arguments) if value.is_tensor]
     dtypes = {tensor.dtype for tensor in tensors}
-    if len(dtypes) > 1 or dtypes - {F64, F32, F16, BF16} or any(0 in tensor.shape for tensor in tensors):
+    common = {F64, F32} if op_name(op).startswith(_CHOOSY) else {F64, F32, F16, BF16}
+    if len(dtypes) > 1 or dtypes - common or any(0 in tensor.shape for tensor in tensors):
         return False
     numbers = [x.number if isinstance(x, AtenValue) else x for x in arguments]
     dtypes = dtypes or {result.dtype for result in results}
@@ -57,7 +60,7 @@ def _attempt(op: Any, args: Sequence[Any], kwargs: dict, fill: int, largest: flo
 def refusal(op: Any, args: Sequence[Any], kwargs: dict, results: Sequence[AtenValue] = ()) -> str | None:
     """Eager's complaint about a call whose tensors and symbolic numbers are values, if it has one for any data."""
     arguments = [*args, *kwargs.values()]
-    if any(value.obstacle for value in values_in(arguments)) or _is_ordinary(arguments, results):
+    if any(value.obstacle for value in values_in(arguments)) or _is_ordinary(op, arguments, results):
         return None
     if not has_cpu_kernel(op):
         return None

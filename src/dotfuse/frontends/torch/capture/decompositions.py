@@ -7,18 +7,19 @@ from typing import Any
 
 import torch
 
+from dotfuse.frontends.torch.capture import bags, transformer
 from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import rule_for
 from dotfuse.frontends.torch.trace import described
-from dotfuse.runtime.torch_internals import core_decompositions
+from dotfuse.runtime.torch_internals import core_decompositions, is_in_backward
 
 aten = torch.ops.aten
 
 # Beyond those that lead to core ATen.
 _FURTHER = """
-    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
+    _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
     _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
-    adaptive_max_pool2d batch_norm_backward copysign dist grid_sampler_2d narrow_copy permute_copy unbind_copy
+    batch_norm_backward dist grid_sampler_2d narrow_copy permute_copy rrelu_with_noise_backward unbind_copy
     upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d upsample_nearest1d upsample_nearest2d upsample_nearest3d
 """
 
@@ -49,6 +50,23 @@ _CHECKS: dict[Any, Callable[..., None]] = {
 }
 
 
+def _conjugate(z: torch.Tensor) -> Any:
+    """No kernel reads a lazy conjugate. Those in a gradient's formula can be made real, as nobody sees them alias."""
+    return aten._conj_physical(z) if is_in_backward() and not z.is_conj() else NotImplemented
+
+
+# Ops that PyTorch has no decomposition for.
+_OURS: dict[Any, Callable[..., Any]] = {
+    aten._conj.default: _conjugate,
+    aten._embedding_bag.default: partial(bags.embedding_bag, False),
+    aten._embedding_bag_forward_only.default: partial(bags.embedding_bag, True),
+    aten._embedding_bag_backward.default: bags.table_gradient,
+    aten._embedding_bag_per_sample_weights_backward.default: bags.scale_gradient,
+    aten._native_multi_head_attention.default: transformer.multi_head_attention,
+    aten._transformer_encoder_layer_fwd.default: transformer.encoder_layer,
+}
+
+
 def _checked(op: Any, decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if refusal(op, *described((args, kwargs))):
         return NotImplemented
@@ -59,5 +77,5 @@ def _checked(op: Any, decomposition: Callable[..., Any], /, *args: Any, **kwargs
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = core_decompositions([getattr(aten, name) for name in _FURTHER.split()])
+    table = core_decompositions([getattr(aten, name) for name in _FURTHER.split()]) | _OURS
     return {op: partial(_checked, op, function) for op, function in table.items() if rule_for(op) is None}

@@ -3,9 +3,11 @@
 from typing import Any
 
 import ml_dtypes
+import torch
 
 from dotfuse.arrays.elementwise import clip, number, where
 from dotfuse.arrays.shapes import Ints
+from dotfuse.frontends.torch.tensors import DTYPES, TORCH_DTYPES
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F8E4M3FN, F32, F64, FLOATS, INTEGERS, NARROW_FLOATS, S32, S64, U8, U32, U64, DType
@@ -35,6 +37,17 @@ def converted(x: Node, dtype: DType) -> Node:
 
 def as_node(x: Any, dtype: DType) -> Node:
     return converted(x, dtype) if isinstance(x, Node) else number(x, dtype)
+
+
+def promoted(a: Any, b: Any) -> DType:
+    """The type in which eager compares two operands."""
+    if isinstance(a, Node) and isinstance(b, Node) and a.dtype == b.dtype:
+        return a.dtype
+    samples = [
+        torch.empty((0,) if x.rank else (), dtype=TORCH_DTYPES[x.dtype], device="cpu") if isinstance(x, Node) else x
+        for x in (a, b)
+    ]
+    return DTYPES[torch.result_type(*samples)]
 
 
 def axis(x: Node, dim: int) -> int:

@@ -38,7 +38,7 @@ def _filled(value: int, fill: Rule, count: int, context: Context, *arguments: An
     return fill(context, *arguments[:count], value)
 
 
-rule("zeros empty empty_strided empty_permuted")(partial(_filled, 0, full, 1))
+rule("zeros _efficientzerotensor empty empty_strided empty_permuted")(partial(_filled, 0, full, 1))
 rule("ones")(partial(_filled, 1, full, 1))
 rule("zeros_like empty_like zero")(partial(_filled, 0, full_like, 1))
 rule("ones_like")(partial(_filled, 1, full_like, 1))

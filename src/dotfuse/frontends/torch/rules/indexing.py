@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dotfuse.arrays.elementwise import eq, scaled, where
-from dotfuse.arrays.indexing import put, take
-from dotfuse.arrays.shapes import Ints, corner, positions, replaced
+from dotfuse.arrays.elementwise import clip, eq, floor_divmod, scaled, where
+from dotfuse.arrays.indexing import put, take, take_along
+from dotfuse.arrays.shapes import Ints, along, arranged, corner, positions, replaced
+from dotfuse.arrays.statistics import norm
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import as_node, axis, converted
+from dotfuse.frontends.torch.rules.masks import put_by_mask
 from dotfuse.frontends.torch.rules.table import BadIndexError, Context, rule
-from dotfuse.ir import build, ops
+from dotfuse.ir import build
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import INTEGERS, PRED, S64, U8
+from dotfuse.ir.types import F64, INTEGERS, PRED, S64, U8
 
 Indices = Sequence[Node | None]
 
@@ -58,10 +60,9 @@ def _index(check: bool, context: Context, x: Node, indices: Indices) -> Node:
 def _index_put(
     check: bool, context: Context, x: Node, indices: Indices, values: Node, accumulate: bool = False
 ) -> Node:
-    mask = indices[0]
-    if len(indices) == 1 and mask is not None and mask.dtype == PRED and not values.rank:
-        mask = ops.broadcast(mask, shape=x.shape, dims=range(mask.rank))
-        return where(mask, x + converted(values, x.dtype) if accumulate else build.cast(values, x.dtype), x)
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and given[0][1].dtype == PRED:
+        return put_by_mask(context, x, *given[0], values, accumulate)
     return _put(x, _by_dim(context, x, indices, check), values, "add" if accumulate else None)
 
 
@@ -89,13 +90,33 @@ def index_fill(context: Context, x: Node, dim: int, index: Node, value: Any) -> 
     return build.reshape(filled, x.shape)
 
 
-@rule("diagonal")
-def diagonal(context: Context, x: Node, offset: int = 0, first: int = 0, second: int = 1) -> Node:
+def _diagonal_places(x: Node, offset: int = 0, first: int = 0, second: int = 1) -> tuple[list[int], dict[int, Node]]:
+    """An order of dims in which the diagonal's two come last, and the indices for those."""
     starts = {axis(x, first): max(-offset, 0), axis(x, second): max(offset, 0)}
-    steps = ops.iota(dtype=S64, shape=[max(min(x.shape[dim] - start for dim, start in starts.items()), 0)], dim=0)
+    steps = positions([max(min(x.shape[dim] - start for dim, start in starts.items()), 0)], 0)
     others = [dim for dim in range(x.rank) if dim not in starts]
-    indices = {dim: steps + start for dim, start in enumerate(starts.values(), len(others))}
-    return _take(build.transpose(x, [*others, *starts]), indices)
+    return [*others, *starts], {dim: steps + start for dim, start in enumerate(starts.values(), len(others))}
+
+
+@rule("diagonal")
+def diagonal(context: Context, x: Node, *which: int) -> Node:
+    order, indices = _diagonal_places(x, *which)
+    return _take(build.transpose(x, order), indices)
+
+
+@rule("diagonal_scatter")
+def diagonal_scatter(context: Context, x: Node, source: Node, *which: int) -> Node:
+    order, indices = _diagonal_places(x, *which)
+    return arranged(_put(build.transpose(x, order), indices, converted(source, x.dtype), None), order, range(x.rank))
+
+
+@rule("embedding_renorm")
+def embedding_renorm(context: Context, table: Node, index: Node, limit: float, order: float) -> Node:
+    indices = _by_dim(context, table, [build.reshape(index, [index.size])], True)
+    rows = context.wide(_take(table, indices))
+    lengths = build.cast(build.cast(along(norm(order, rows, [1]), rows, 0), table.dtype), F64)
+    shrunk = rows * build.cast(limit / (lengths + 1e-7), rows.dtype)
+    return _put(table, indices, where(lengths > limit, shrunk, rows), None)
 
 
 @rule("embedding")
@@ -145,10 +166,7 @@ def gather(context: Context, x: Node, dim: int, index: Node, *, sparse_grad: boo
         return build.full(0, x.dtype, index.shape)
     [(dim, places)] = _one_dim(context, x, dim, index).items()
     x = corner(_vector(x), replaced(places.shape, dim, _vector(x).shape[dim]))
-    others = [other for other in range(x.rank) if other != dim]
-    addressing: Any = {"index_map": [dim], "index_vector_dim": x.rank, "batching": (others, others)}
-    result = ops.gather(x, places, offset_dims=(), collapsed_dims=[dim], slice_sizes=[1] * x.rank, **addressing)
-    return build.reshape(result, index.shape)
+    return build.reshape(take_along(x, dim, places), index.shape)
 
 
 def scatter_along(x: Node, dim: int, places: Node, updates: Node, combine: str | None) -> Node:
@@ -176,9 +194,31 @@ def scatter_add(context: Context, x: Node, dim: int, index: Node, source: Node) 
 def scatter_reduce(
     context: Context, x: Node, dim: int, index: Node, source: Node, reduce: str, *, include_self: bool = True
 ) -> Node:
-    name = {"sum": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}.get(reduce)
+    name = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}.get(reduce)
     if name is None:
         raise UnsupportedError(f"it reduces by {reduce}")
     if not include_self:
         x = scatter(context, x, dim, index, build.identity(name, x.dtype).item())
-    return scatter(context, x, dim, index, source, reduce=name)
+    result = scatter(context, x, dim, index, source, reduce=name)
+    if reduce != "mean":
+        return result
+    counts = scatter(context, build.full_like(x, include_self), dim, index, 1, reduce="add")
+    counts = where(eq(counts, 0), 1, counts)
+    return floor_divmod(result, counts)[0] if x.dtype in INTEGERS else result / counts
+
+
+@rule("index_reduce")
+def index_reduce(context: Context, x: Node, dim: int, index: Node, source: Node, reduce: str, **options: bool) -> Node:
+    source, dim = _vector(source), axis(x, dim)
+    if reduce == "sum" or index.rank > 1 or source.shape != replaced(_vector(x).shape, dim, index.size):
+        raise UnsupportedError("its arguments do not fit")
+    return scatter_reduce(context, x, dim, along(_vector(index), source, dim), source, reduce, **options)
+
+
+@rule("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def replication_backward(context: Context, grad: Node, x: Node, widths: Ints) -> Node:
+    grad = context.wide(grad)
+    for dim, low in zip(range(x.rank - 1, -1, -1), widths[::2], strict=False):
+        sources = clip(positions([grad.shape[dim]], 0) - low, 0, x.shape[dim] - 1)
+        grad = _put(build.full(0, grad.dtype, replaced(grad.shape, dim, x.shape[dim])), {dim: sources}, grad, "add")
+    return grad

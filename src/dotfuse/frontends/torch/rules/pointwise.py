@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
-
 from dotfuse.arrays.activations import elu, gelu_erf, gelu_tanh, leaky_relu
 from dotfuse.arrays.elementwise import (
     apply,
@@ -27,12 +25,11 @@ from dotfuse.arrays.elementwise import (
     working_type,
 )
 from dotfuse.errors import UnsupportedError
-from dotfuse.frontends.torch.rules.arguments import as_node
+from dotfuse.frontends.torch.rules.arguments import as_node, promoted
 from dotfuse.frontends.torch.rules.table import Context, FailedCheckError, rule
-from dotfuse.frontends.torch.tensors import DTYPES, TORCH_DTYPES
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, INTEGERS, PRED, DType
+from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, INTEGERS, PRED
 
 Formula = Callable[..., Node]
 
@@ -75,19 +72,8 @@ def _by_formula(formula: Formula, context: Context, first: Any, *rest: Any, **op
     return formula(first, *map(context.wide, rest), **options)
 
 
-def _promoted(a: Any, b: Any) -> DType:
-    """The type in which eager compares two operands."""
-    if isinstance(a, Node) and isinstance(b, Node) and a.dtype == b.dtype:
-        return a.dtype
-    samples = [
-        torch.empty((0,) if x.rank else (), dtype=TORCH_DTYPES[x.dtype], device="cpu") if isinstance(x, Node) else x
-        for x in (a, b)
-    ]
-    return DTYPES[torch.result_type(*samples)]
-
-
 def _comparison(direction: str, context: Context, a: Any, b: Any) -> Node:
-    dtype = _promoted(a, b)
+    dtype = promoted(a, b)
     return compare(direction, as_node(a, dtype), as_node(b, dtype))
 
 

@@ -1,5 +1,6 @@
 """Pooling over the last two or three dims, and its gradients."""
 
+import math
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -38,7 +39,7 @@ def _window(x: Node, spacing: list[Spacing], ceil_mode: bool) -> list[ops.Window
 
 
 @cache
-def _keep_largest(dtype: DType) -> Graph:
+def keep_largest(dtype: DType) -> Graph:
     """Eager picks the first of equal numbers, and the last of several NaNs."""
 
     def combine(a: Node, at_a: Node, b: Node, at_b: Node) -> list[Node]:
@@ -47,6 +48,10 @@ def _keep_largest(dtype: DType) -> Graph:
 
     with located(None):
         return build.scalar_graph([dtype, S64, dtype, S64], combine, "argmaximum")
+
+
+def largest_initials(dtype: DType) -> list[Node]:
+    return [ops.constant(value=build.identity(*start)) for start in (("maximum", dtype), ("minimum", S64))]
 
 
 def _max_pool(
@@ -61,14 +66,13 @@ def _max_pool(
 ) -> list[Node]:
     window = _window(x, spacings(per_dim(taps, rank), stride or taps, padding, dilation), ceil_mode)
     places = build.broadcast_to(flat_positions(x.shape[-rank:]), x.shape)
-    initials = [ops.constant(value=build.identity(*start)) for start in (("maximum", x.dtype), ("minimum", S64))]
-    pairs = ops.reduce_window(x, places, *initials, window=window, combiner=_keep_largest(x.dtype))
+    pairs = ops.reduce_window(x, places, *largest_initials(x.dtype), window=window, combiner=keep_largest(x.dtype))
     return [build.reduce_window_with("maximum", x, window), ops.results(pairs)[1]]
 
 
-def _max_pool_backward(rank: int, context: Context, grad: Node, x: Node, *rest: Any) -> Node:
+def max_pool_backward(rank: int, context: Context, grad: Node, x: Node, *rest: Any) -> Node:
     def flat(y: Node) -> Node:
-        return build.reshape(y, (*y.shape[:-rank], int(np.prod(y.shape[-rank:]))))
+        return build.reshape(y, (*y.shape[:-rank], math.prod(y.shape[-rank:])))
 
     grad = flat(context.wide(grad))
     zeros = build.full(0, grad.dtype, flat(x).shape)
@@ -115,6 +119,6 @@ def _average_pool_backward(
 
 for _rank in (2, 3):
     rule(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
-    rule(f"max_pool{_rank}d_with_indices_backward")(partial(_max_pool_backward, _rank))
+    rule(f"max_pool{_rank}d_with_indices_backward")(partial(max_pool_backward, _rank))
     rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
     rule(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))

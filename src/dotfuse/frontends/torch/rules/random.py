@@ -5,7 +5,8 @@ from typing import Any
 
 import ml_dtypes
 
-from dotfuse.arrays.elementwise import apply, log, sqrt, working_type
+from dotfuse.arrays.activations import leaky_relu
+from dotfuse.arrays.elementwise import apply, log, sqrt, where, working_type
 from dotfuse.arrays.shapes import Ints, flat_positions
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.table import Context, rule
@@ -76,3 +77,21 @@ def dropout(context: Context, x: Node, chance: float, training: bool | None) -> 
         chance = 0
     kept = bernoulli(context, x, 1 - chance)
     return [context.wide(x) * context.wide(kept) * (0 if chance == 1 else 1 / (1 - chance)), kept]
+
+
+@rule("rrelu_with_noise_functional")
+def rrelu(
+    context: Context,
+    x: Node,
+    noise: Node,
+    low: float = 1 / 8,
+    high: float = 1 / 3,
+    training: bool = False,
+    generator: Any = None,
+) -> list[Node]:
+    if generator is not None or not low <= high:
+        raise UnsupportedError("it has a generator of its own, or no range")
+    if not training:
+        return [leaky_relu(context.wide(x), (low + high) / 2), noise]
+    noise = where(x <= 0, build.cast(uniform(context, x, low, high), x.dtype), 1)
+    return [context.wide(x) * context.wide(noise), noise]

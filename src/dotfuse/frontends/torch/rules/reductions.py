@@ -1,18 +1,19 @@
 """Reductions, scans and sorts."""
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from dotfuse.arrays.elementwise import ne, sqrt, where, working_type
+from dotfuse.arrays.elementwise import eq, ne, sqrt, where, working_type
+from dotfuse.arrays.floats import logaddexp
 from dotfuse.arrays.ordering import position_of, sorted_by_first
 from dotfuse.arrays.shapes import Ints, arranged, collapsed, corner, positions, replaced
-from dotfuse.arrays.statistics import count, mean, moments, norm
+from dotfuse.arrays.statistics import count, mean, moments, norm, running
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import axes, axis, converted
 from dotfuse.frontends.torch.rules.table import Context, Rule, rule
 from dotfuse.ir import build, ops
-from dotfuse.ir.graph import Node
+from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.types import COMPLEX, F64, FLOATS, PRED, S64
 
 Dims = Ints | int | None
@@ -37,8 +38,33 @@ def _quantify(name: str, context: Context, x: Node, dims: Dims = None, keepdim: 
 
 
 def _running(name: str, context: Context, x: Node, dim: int, **dtype: Any) -> Node:
-    x = _summand(context, x)
-    return build.reduce_window_with(name, x, build.running_window(x, dim)) if x.rank and x.size else x
+    return running(name, _summand(context, x), dim)
+
+
+def _running_extreme(name: str, context: Context, x: Node, dim: int) -> list[Node]:
+    """The position is that of the last element that reached the extreme, or of the last NaN."""
+    if not x.rank:
+        return [x, build.scalar(0, S64)]
+    extreme = running(name, x, dim)
+    reaches = eq(x, extreme) | ne(x, x)
+    return [extreme, running("maximum", where(reaches, positions(x.shape, axis(x, dim)), 0), dim)]
+
+
+@cache
+def _log_adder() -> Graph:
+    with located(None):
+        return build.scalar_graph([F64] * 2, lambda a, b: [logaddexp(a, b)], "logaddexp")
+
+
+@rule("logcumsumexp _logcumsumexp")
+def logcumsumexp(context: Context, x: Node, dim: int) -> Node:
+    if x.dtype not in FLOATS:
+        raise UnsupportedError(f"the operand has the type {x.dtype}")
+    if not (x.rank and x.size):
+        return x
+    x = build.cast(x, F64)  # as in eager, so that a small term still counts late in a long row
+    window = build.running_window(x, dim)
+    return ops.reduce_window(x, build.scalar(-math.inf, F64), window=window, combiner=_log_adder())
 
 
 @rule("mean")
@@ -94,6 +120,7 @@ def _extreme_and_position(name: str, context: Context, x: Node, dim: Dims = None
 for _short, _name in (("max", "maximum"), ("min", "minimum")):
     rule(f"a{_short} {_short}.default")(partial(_accumulate, _name))
     rule(f"arg{_short}")(partial(_one_of, 1, partial(_extreme_and_position, _name)))
+    rule(f"cum{_short}")(partial(_running_extreme, _name))
     rule(f"{_short}.dim")(partial(_extreme_and_position, _name))
 for _short, _name in (("sum", "add"), ("prod", "multiply")):
     rule(_short)(partial(_accumulate, _name))
