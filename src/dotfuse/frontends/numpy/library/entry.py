@@ -8,7 +8,8 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame, kinds
 from dotfuse.frontends.numpy.array import FUNCTIONS, Partial, Proxy, Traced, dispatch, eagerly, holds_unknown
-from dotfuse.frontends.numpy.library.operands import implements, lift
+from dotfuse.frontends.numpy.library.forms import implements
+from dotfuse.frontends.numpy.library.operands import lift
 from dotfuse.frontends.numpy.scalars import Number
 
 # These are often given a list of arrays in place of an array.

@@ -1,13 +1,22 @@
-"""The settings that rules are written for. NumPy takes, or refuses, any other."""
+"""Registering a rule, and the settings that rules are written for. NumPy takes, or refuses, any other."""
 
 import inspect
+import operator
 from collections.abc import Callable, Iterable
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame
+from dotfuse.frontends.numpy.array import FUNCTIONS, Proxy, Traced, replace_proxies
+from dotfuse.frontends.numpy.scalars import plain_number
+from dotfuse.frontends.numpy.trace import current
+from dotfuse.ir.types import ALL, DType
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _is_integer(x: Any) -> bool:
@@ -55,7 +64,7 @@ def check_settings(settings: Iterable[tuple[str, Any]]) -> None:
 
 
 @lru_cache(maxsize=4096)
-def positional_names(function: Any, rule: Any, count: int, keywords: tuple[str, ...]) -> tuple[str, ...]:
+def _positional_names(function: Any, rule: Any, count: int, keywords: tuple[str, ...]) -> tuple[str, ...]:
     """The parameters that the first arguments go to. Raises TypeError if this NumPy would not take such a call."""
     try:
         signature = inspect.signature(function if callable(function) else rule)
@@ -63,3 +72,52 @@ def positional_names(function: Any, rule: Any, count: int, keywords: tuple[str, 
         signature = inspect.signature(rule)
     signature.bind(*range(count), **dict.fromkeys(keywords))
     return tuple(name for name, x in signature.parameters.items() if x.kind < x.VAR_POSITIONAL)
+
+
+def implements(*functions: Any, numbers: bool = False) -> Callable[[Function], Function]:
+    """Trace these NumPy functions with the one decorated. Number arguments stay run-time values only with `numbers`."""
+
+    def apply(function: Any, rule: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+        if not numbers and current().has_numbers:
+            arguments, options = replace_proxies((arguments, options), plain_number)
+        names = _positional_names(function, rule, len(arguments), tuple(options))
+        check_settings((*zip(names, arguments, strict=False), *options.items()))
+        return rule(*arguments, **options)
+
+    def register(rule: Function) -> Function:
+        FUNCTIONS.update({function: partial(apply, function, rule) for function in functions})
+        return rule
+
+    return register
+
+
+def checked_dtype(dtype: Any) -> DType:
+    found = np.dtype(dtype)
+    if found not in ALL or isinstance(dtype, Proxy):
+        raise blame.unsupported(f"the element type {found}")
+    return found
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if source != target and not np.can_cast(source, target, casting):
+        raise blame.dtype_error(f"cannot cast {source} to {target} under the rule {casting!r}")
+
+
+def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    if type(axis) is list:
+        raise blame.unsupported("a list of axes")
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    """None is the one axis of an array that has been flattened."""
+    return normalize_axis_index(0 if axis is None else axis, rank)
+
+
+def frozen(value: Any) -> Any:
+    """A setting, such as a shape or a list of axes, as something hashable."""
+    if isinstance(value, np.ndarray | Constant):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple(map(frozen, value))
+    return operator.index(value) if isinstance(value, np.integer | Traced) else plain_number(value)

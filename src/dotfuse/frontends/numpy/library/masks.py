@@ -7,7 +7,9 @@ import numpy as np
 
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Dispatching, Partial, Traced, traced
-from dotfuse.frontends.numpy.library.operands import cast, fail_if, implements, operand
+from dotfuse.frontends.numpy.library.forms import implements
+from dotfuse.frontends.numpy.library.nodes import fail_if
+from dotfuse.frontends.numpy.library.operands import cast, operand
 from dotfuse.ir.build import identity
 from dotfuse.ir.types import PRED
 

@@ -10,15 +10,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Partial
-from dotfuse.frontends.numpy.library.operands import (
-    axes_of,
-    fail_if,
-    frozen,
-    implements,
-    into,
-    lift,
-    record,
-)
+from dotfuse.frontends.numpy.library.forms import axes_of, frozen, implements
+from dotfuse.frontends.numpy.library.nodes import fail_if, record
+from dotfuse.frontends.numpy.library.operands import lift
+from dotfuse.frontends.numpy.library.results import into
 from dotfuse.frontends.numpy.trace import current
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node

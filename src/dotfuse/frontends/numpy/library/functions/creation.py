@@ -8,19 +8,11 @@ import numpy as np
 from dotfuse.arrays.strided import Order
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced, traced
+from dotfuse.frontends.numpy.library.forms import check_cast, checked_dtype, frozen, implements
 from dotfuse.frontends.numpy.library.functions.shapes import is_fortran, real_view
-from dotfuse.frontends.numpy.library.operands import (
-    as_ndarray,
-    cast,
-    check_cast,
-    checked_dtype,
-    fitted,
-    frozen,
-    implements,
-    lift,
-    node_as,
-    positions,
-)
+from dotfuse.frontends.numpy.library.nodes import positions
+from dotfuse.frontends.numpy.library.operands import cast, lift, node_as
+from dotfuse.frontends.numpy.library.results import as_ndarray, fitted
 from dotfuse.ir.types import INEXACT
 
 _COPY_MODES = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}  # NumPy's enumeration, which SciPy passes

@@ -12,7 +12,8 @@ from dotfuse.arrays import floats
 from dotfuse.arrays.elementwise import floor_divmod, signbit, truncate
 from dotfuse.arrays.special import normal
 from dotfuse.errors import ArgumentError
-from dotfuse.frontends.numpy.library.operands import cast, fail_if, hlo, record
+from dotfuse.frontends.numpy.library.nodes import fail_if, hlo, record
+from dotfuse.frontends.numpy.library.operands import cast
 from dotfuse.ir.types import F64, INEXACT, INTEGERS, PRED, SIGNED, signed_like
 
 Formula = Callable[..., Any]

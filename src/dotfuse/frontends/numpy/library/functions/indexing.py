@@ -12,28 +12,12 @@ from dotfuse.errors import OutOfRangeError, ShapeError
 from dotfuse.frontends.constant import Constant
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Proxy, Traced, holds_unknown, replace_proxies, traced
+from dotfuse.frontends.numpy.library.forms import axis_of, check_cast, implements
 from dotfuse.frontends.numpy.library.functions.shapes import viewed
 from dotfuse.frontends.numpy.library.masks import Nonzero, Selection, select
-from dotfuse.frontends.numpy.library.operands import (
-    as_ndarray,
-    assign,
-    axis_of,
-    cast,
-    check_cast,
-    common_shape,
-    destined,
-    fail_if,
-    fitted,
-    implements,
-    in_memory_order,
-    into,
-    lift,
-    operand,
-    positions,
-    record,
-    unknown,
-    writable,
-)
+from dotfuse.frontends.numpy.library.nodes import fail_if, positions, record
+from dotfuse.frontends.numpy.library.operands import cast, common_shape, destined, lift, operand, unknown
+from dotfuse.frontends.numpy.library.results import as_ndarray, assign, fitted, in_memory_order, into, writable
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import Storage, Trace, current, emit
 from dotfuse.ir import build

@@ -12,25 +12,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from dotfuse.arrays.shapes import repeated, replaced, stack, tiled
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown, traced
-from dotfuse.frontends.numpy.library.operands import (
-    WEAK,
-    as_ndarray,
-    axes_of,
-    axis_of,
-    cast,
-    check_cast,
-    checked_dtype,
-    fortran_if,
-    frozen,
-    implements,
-    in_memory_order,
-    into,
-    lift,
-    node_as,
-    positions,
-    record,
-    unknown,
-)
+from dotfuse.frontends.numpy.library.forms import axes_of, axis_of, check_cast, checked_dtype, frozen, implements
+from dotfuse.frontends.numpy.library.nodes import positions, record
+from dotfuse.frontends.numpy.library.operands import WEAK, cast, lift, node_as, unknown
+from dotfuse.frontends.numpy.library.results import as_ndarray, fortran_if, in_memory_order, into
 from dotfuse.frontends.numpy.trace import emit
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node

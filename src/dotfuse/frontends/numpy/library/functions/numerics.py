@@ -10,25 +10,11 @@ from dotfuse.arrays.elementwise import working_type
 from dotfuse.arrays.statistics import norm
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced
+from dotfuse.frontends.numpy.library.forms import axes_of, check_cast, implements
 from dotfuse.frontends.numpy.library.functions.reductions import reduced
-from dotfuse.frontends.numpy.library.operands import (
-    as_ndarray,
-    assign,
-    axes_of,
-    cast,
-    check_cast,
-    fail_if,
-    hlo,
-    implements,
-    into,
-    kind_of,
-    mask_of,
-    operand,
-    pointwise,
-    result_dtype,
-    unknown,
-    writable,
-)
+from dotfuse.frontends.numpy.library.nodes import fail_if, hlo, pointwise
+from dotfuse.frontends.numpy.library.operands import cast, kind_of, mask_of, operand, result_dtype, unknown
+from dotfuse.frontends.numpy.library.results import as_ndarray, assign, into, writable
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.ir import ops
 from dotfuse.ir.types import COMPLEX, F32, F64, INEXACT, INTEGERS, PRED, S64, real_part

@@ -12,19 +12,10 @@ from dotfuse.arrays.ordering import bisect, precedes, sorted_by_first
 from dotfuse.arrays.shapes import collapsed
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import holds_unknown
-from dotfuse.frontends.numpy.library.operands import (
-    axes_of,
-    axis_of,
-    cast,
-    fail_if,
-    frozen,
-    implements,
-    in_memory_order,
-    into,
-    positions,
-    record,
-    unknown,
-)
+from dotfuse.frontends.numpy.library.forms import axes_of, axis_of, frozen, implements
+from dotfuse.frontends.numpy.library.nodes import fail_if, positions, record
+from dotfuse.frontends.numpy.library.operands import cast, unknown
+from dotfuse.frontends.numpy.library.results import in_memory_order, into
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, F64, INEXACT, S64, Shape
 

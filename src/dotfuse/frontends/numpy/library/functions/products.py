@@ -14,20 +14,11 @@ from dotfuse.arrays.products import Labelled, labelled_dot, matmul, without_stre
 from dotfuse.arrays.shapes import Labels, arranged, broadcast_shapes
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import FUNCTIONS
+from dotfuse.frontends.numpy.library.forms import axes_of, check_cast, checked_dtype, frozen, implements
 from dotfuse.frontends.numpy.library.functions.shapes import viewed
-from dotfuse.frontends.numpy.library.operands import (
-    axes_of,
-    check_cast,
-    checked_dtype,
-    convert,
-    frozen,
-    implements,
-    into,
-    lift,
-    record,
-    result_dtype,
-    unknown,
-)
+from dotfuse.frontends.numpy.library.nodes import record
+from dotfuse.frontends.numpy.library.operands import convert, lift, result_dtype, unknown
+from dotfuse.frontends.numpy.library.results import into
 from dotfuse.frontends.numpy.views import View
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node

@@ -16,22 +16,10 @@ from dotfuse.arrays.statistics import squared_magnitude
 from dotfuse.errors import ShapeError
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Traced, traced
-from dotfuse.frontends.numpy.library.operands import (
-    axes_of,
-    axis_of,
-    cast,
-    common_shape,
-    fail_if,
-    implements,
-    in_memory_order,
-    into,
-    lift,
-    mask_of,
-    pointwise,
-    record,
-    result_dtype,
-    unknown,
-)
+from dotfuse.frontends.numpy.library.forms import axes_of, axis_of, implements
+from dotfuse.frontends.numpy.library.nodes import fail_if, pointwise, record
+from dotfuse.frontends.numpy.library.operands import cast, common_shape, lift, mask_of, result_dtype, unknown
+from dotfuse.frontends.numpy.library.results import in_memory_order, into
 from dotfuse.frontends.numpy.trace import emit
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node

@@ -11,15 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from dotfuse.frontends.numpy import blame, views
 from dotfuse.frontends.numpy.array import Traced, traced
-from dotfuse.frontends.numpy.library.operands import (
-    as_ndarray,
-    checked_dtype,
-    common_shape,
-    frozen,
-    implements,
-    lift,
-    record,
-)
+from dotfuse.frontends.numpy.library.forms import checked_dtype, frozen, implements
+from dotfuse.frontends.numpy.library.nodes import record
+from dotfuse.frontends.numpy.library.operands import common_shape, lift
+from dotfuse.frontends.numpy.library.results import as_ndarray
 from dotfuse.frontends.numpy.scalars import Number
 from dotfuse.frontends.numpy.trace import emit
 from dotfuse.frontends.numpy.views import View

@@ -12,28 +12,13 @@ from dotfuse.arrays.elementwise import power, working_type
 from dotfuse.arrays.ordering import compare_any, extreme_of
 from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, eagerly, holds_unknown, traced
-from dotfuse.frontends.numpy.library.forms import check_settings
+from dotfuse.frontends.numpy.library.forms import check_cast, check_settings, checked_dtype, implements
 from dotfuse.frontends.numpy.library.functions import formulas
 from dotfuse.frontends.numpy.library.functions.callbacks import call_back
 from dotfuse.frontends.numpy.library.masks import Selection, map_selections
-from dotfuse.frontends.numpy.library.operands import (
-    WEAK,
-    assign,
-    cast,
-    check_cast,
-    checked_dtype,
-    common_order,
-    common_shape,
-    implements,
-    kind_of,
-    lift,
-    mask_of,
-    operand,
-    pointwise,
-    record,
-    unknown,
-    writable,
-)
+from dotfuse.frontends.numpy.library.nodes import pointwise, record
+from dotfuse.frontends.numpy.library.operands import WEAK, cast, common_shape, kind_of, lift, mask_of, operand, unknown
+from dotfuse.frontends.numpy.library.results import assign, common_order, writable
 from dotfuse.frontends.numpy.scalars import Number, plain_number
 from dotfuse.ir import ops
 from dotfuse.ir.types import COMPLEX, INTEGERS, PRED, S64, DType
