@@ -47,13 +47,13 @@ _COLLECTIVES = ("all-", "collective-", "ragged-all-", "reduce-scatter", "send", 
 _DYNAMIC = ("set-dimension-size", "dynamic-reshape")
 
 
-def lowers(*opcodes: str, takes_tuples: bool = False) -> Callable[[Function], Function]:
-    """Registers `function(site, *operands)`, whose signature says how many operands the op has."""
+def lowers(*opcodes: str, takes_tuples: bool = False, like: Any = None) -> Callable[[Function], Function]:
+    """Registers `function(site, *operands)`. Its signature, or that of the op it is `like`, counts the operands."""
 
     def register(function: Function) -> Function:
-        code = function.__code__
-        variadic = bool(code.co_flags & inspect.CO_VARARGS)
-        _RULES.update(dict.fromkeys(opcodes, _Rule(function, code.co_argcount - 1, variadic, takes_tuples)))
+        code = (like or function).__code__
+        fewest, variadic = code.co_argcount - (like is None), bool(code.co_flags & inspect.CO_VARARGS)
+        _RULES.update(dict.fromkeys(opcodes, _Rule(function, fewest, variadic, takes_tuples)))
         return function
 
     return register

@@ -5,98 +5,18 @@ The exception is a callback that did not come from HLO text. It prints as a cust
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
 from dotfuse.hlo.literals import literal_text
 from dotfuse.hlo.lowering import structure_of
 from dotfuse.hlo.respelling import RESPELLINGS
-from dotfuse.hlo.rules.arrays import ORDERED
 from dotfuse.hlo.rules.calls import LibraryCall
 from dotfuse.hlo.shapes import Structure, nested, spelled
+from dotfuse.hlo.spellings import written_attributes
 from dotfuse.ir.graph import Graph, Node, in_order
-from dotfuse.ir.ops import ConvDims, WindowDim
 from dotfuse.ir.types import FLOATS
-
-
-def _braced(things: Iterable[Any]) -> str:
-    return "{" + ",".join(map(str, things)) + "}"
-
-
-def _by_dim(rows: Iterable[Iterable[int]]) -> str:
-    return "x".join("_".join(map(str, row)) for row in rows)
-
-
-def _window(window: Sequence[WindowDim]) -> str | None:
-    fields = {"size": (0, 1), "stride": (1, 2), "pad": (2, 4), "lhs_dilate": (4, 5), "rhs_dilate": (5, 6)}
-    parts = []
-    for name, (start, stop) in fields.items():
-        if name == "size" or any(dim[start:stop] != WindowDim(1)[start:stop] for dim in window):
-            parts.append(f"{name}={_by_dim(dim[start:stop] for dim in window)}")
-    return "{" + " ".join(parts) + "}" if window else None
-
-
-def _dim_labels(dims: ConvDims) -> str:
-    def labels(order: Sequence[int], roles: str) -> str:
-        return "".join((roles + "0123456789")[order.index(dim)] for dim in range(len(order)))
-
-    return f"{labels(dims.lhs, 'bf')}_{labels(dims.rhs, 'oi')}->{labels(dims.out, 'bf')}"
-
-
-def _pair(first: str, second: str, dims: tuple[Sequence[int], Sequence[int]]) -> dict[str, Any]:
-    return {first: dims[0], second: dims[1]} if dims[0] else {}
-
-
-# For each op, HLO's attributes from the node's. One that is None is left out.
-_ATTRIBUTES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    "iota": lambda a: {"iota_dimension": a["dim"]},
-    "broadcast": lambda a: {"dimensions": a["dims"]},
-    "reverse": lambda a: {"dimensions": a["dims"]},
-    "transpose": lambda a: {"dimensions": a["permutation"]},
-    "concatenate": lambda a: {"dimensions": (a["dim"],)},
-    "slice": lambda a: {"slice": _braced(map("[{}:{}:{}]".format, a["starts"], a["limits"], a["strides"]))},
-    "pad": lambda a: {"padding": _by_dim(a["padding"])},
-    "compare": lambda a: {"direction": a["direction"]},
-    "reduce-precision": dict,
-    "get-tuple-element": dict,
-    "topk": dict,
-    "dynamic-slice": lambda a: {"dynamic_slice_sizes": a["sizes"]},
-    "gather": lambda a: {
-        "offset_dims": a["offset_dims"],
-        "collapsed_slice_dims": tuple(sorted(a["collapsed_dims"])),
-        "start_index_map": a["index_map"],
-        **_pair("operand_batching_dims", "start_indices_batching_dims", a["batching"]),
-        "index_vector_dim": a["index_vector_dim"],
-        "slice_sizes": a["slice_sizes"],
-    },
-    "scatter": lambda a: {
-        "update_window_dims": a["window_dims"],
-        "inserted_window_dims": tuple(sorted(a["inserted_dims"])),
-        "scatter_dims_to_operand_dims": a["index_map"],
-        **_pair("input_batching_dims", "scatter_indices_batching_dims", a["batching"]),
-        "index_vector_dim": a["index_vector_dim"],
-        "to_apply": a["combiner"],
-    },
-    "dot": lambda a: {
-        **_pair("lhs_batch_dims", "rhs_batch_dims", a["batch"]),
-        **_pair("lhs_contracting_dims", "rhs_contracting_dims", a["contracting"]),
-    },
-    "convolution": lambda a: {
-        "window": _window(a["window"]),
-        "dim_labels": _dim_labels(a["dims"]),
-        "feature_group_count": a["feature_groups"] if a["feature_groups"] > 1 else None,
-        "batch_group_count": a["batch_groups"] if a["batch_groups"] > 1 else None,
-    },
-    "reduce": lambda a: {
-        "dimensions": a["dims"],
-        "to_apply": a["combiner"],
-        "frontend_attributes": (ORDERED,) if a["ordered"] else None,
-    },
-    "reduce-window": lambda a: {"window": _window(a["window"]), "to_apply": a["combiner"]},
-    "select-and-scatter": lambda a: {"window": _window(a["window"]), "select": a["selector"], "scatter": a["combiner"]},
-    "sort": lambda a: {"dimensions": (a["dim"],), "is_stable": True, "to_apply": a["comparator"]},
-}
 
 
 def to_text(graph: Graph, parameters: Sequence[Structure] | None = None, result: Structure = None) -> str:
@@ -148,7 +68,7 @@ class _Module:
             return self.name_of(value)
         if isinstance(value, bool):
             return str(value).lower()
-        return _braced(value) if isinstance(value, tuple) else str(value)
+        return "{" + ",".join(map(str, value)) + "}" if isinstance(value, tuple) else str(value)
 
 
 class _Body:
@@ -209,7 +129,9 @@ class _Body:
             node.op == "get-tuple-element" and len(node.operands[0].types) == 1
         ):
             return operands[0]
-        attributes = _ATTRIBUTES[node.op](attrs) if node.op in _ATTRIBUTES else {}
+        attributes = written_attributes(node)
+        if node.op == "slice":
+            attributes["slice"] = tuple(map("[{}:{}:{}]".format, attrs["starts"], attrs["limits"], attrs["strides"]))
         if attrs.get("total_order") and node.operands[0].dtype in FLOATS:
             attributes["type"] = "TOTALORDER"
         return self.emit(structure, node.op, operands, **attributes)
