@@ -15,11 +15,26 @@ from dotfuse.arrays.elementwise import apply, compare, where
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops import ConvDims, WindowDim
-from dotfuse.ir.types import COMPLEX, FLOATS, ArrayType
+from dotfuse.ir.types import COMPLEX, FLOATS, INEXACT, ArrayType
 from dotfuse.passes.patterns import uniform_value
 
 Rule = Callable[..., Node | Sequence[Node] | None]
-RULES: dict[str, Rule] = {}
+_IDENTITIES = "copy", "copy_p", "stop_gradient", "name", "device_put", "optimization_barrier", "sharding_constraint"
+# Those that are one op, or none. The others are added below.
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(_IDENTITIES, lambda out, *operands, **_: operands),
+    "exp2": lambda out, x, **_: 2**x if x.dtype in FLOATS else None,
+    "square": lambda out, x: None if x.dtype in COMPLEX else x * x,
+    "bitcast_convert_type": lambda out, x, **_: ops.bitcast_convert(x, dtype=out.dtype),
+    "broadcast_in_dim": lambda out, x, **params: ops.broadcast(x, shape=out.shape, dims=params["broadcast_dimensions"]),
+    "squeeze": lambda out, x, **_: build.reshape(x, out.shape),
+    "transpose": lambda out, x, permutation: build.transpose(x, [int(dim) for dim in permutation]),
+    "rev": lambda out, x, dimensions: ops.reverse(x, dims=[int(dim) for dim in dimensions]),
+    "concatenate": lambda out, *parts, dimension: ops.concatenate(*parts, dim=dimension),
+    "iota": lambda out, *, dimension, **_: ops.iota(dtype=out.dtype, shape=out.shape, dim=dimension),
+    "dynamic_slice": lambda out, x, *starts, **_: ops.dynamic_slice(x, *starts, sizes=out.shape),
+    "dynamic_update_slice": lambda out, *operands: ops.dynamic_update_slice(*operands),
+}
 
 _SAME_NAME = "abs add and or xor not sign floor ceil sqrt rsqrt cbrt log tanh tan erf logistic atan2 real imag complex"
 _ELEMENTWISE = {name: name for name in _SAME_NAME.split()} | {
@@ -80,16 +95,6 @@ RULES |= {f"reduce_window_{name}": partial(_reduce_window, _MONOIDS[name]) for n
 RULES |= {f"cum{name}": partial(_cumulative, _MONOIDS[name]) for name in ("sum", "prod", "max", "min")}
 
 
-@_rule("copy", "copy_p", "stop_gradient", "name", "device_put", "optimization_barrier", "sharding_constraint")
-def _identity(out: ArrayType, *operands: Node, **_: Any) -> Sequence[Node]:
-    return operands
-
-
-@_rule("exp2")
-def _exp2(out: ArrayType, x: Node, **_: Any) -> Node | None:
-    return 2**x if x.dtype in FLOATS else None
-
-
 @_rule("div")
 def _divide(out: ArrayType, a: Node, b: Node) -> Node | None:
     """`jnp.log2` is spelled log(x) / log(2), which misses exact powers."""
@@ -104,11 +109,6 @@ def _multiply(out: ArrayType, a: Node, b: Node, **params: Any) -> Node | None:
     if a.op == "log" and a.type == out and uniform_value(b) == np.array(np.log10(np.e), out.dtype):
         return ops.elementwise("log10", *a.operands)
     return _elementwise("multiply", out, a, b, **params)
-
-
-@_rule("square")
-def _square(out: ArrayType, x: Node) -> Node | None:
-    return None if x.dtype in COMPLEX else x * x
 
 
 @_rule("integer_pow")
@@ -130,34 +130,9 @@ def _convert(out: ArrayType, x: Node, **_: Any) -> Node:
     return build.cast(ops.elementwise("real", x) if x.dtype in COMPLEX and out.dtype not in COMPLEX else x, out.dtype)
 
 
-@_rule("bitcast_convert_type")
-def _bitcast(out: ArrayType, x: Node, **_: Any) -> Node:
-    return ops.bitcast_convert(x, dtype=out.dtype)
-
-
-@_rule("broadcast_in_dim")
-def _broadcast(out: ArrayType, x: Node, *, broadcast_dimensions: Sequence[int], **_: Any) -> Node:
-    return ops.broadcast(x, shape=out.shape, dims=broadcast_dimensions)
-
-
 @_rule("reshape")
 def _reshape(out: ArrayType, x: Node, *, dimensions: Sequence[int] | None, **_: Any) -> Node:
     return build.reshape(x if dimensions is None else build.transpose(x, dimensions), out.shape)
-
-
-@_rule("squeeze")
-def _squeeze(out: ArrayType, x: Node, **_: Any) -> Node:
-    return build.reshape(x, out.shape)
-
-
-@_rule("transpose")
-def _transpose(out: ArrayType, x: Node, *, permutation: Sequence[int]) -> Node:
-    return build.transpose(x, [int(dim) for dim in permutation])
-
-
-@_rule("rev")
-def _reverse(out: ArrayType, x: Node, *, dimensions: Sequence[int]) -> Node:
-    return ops.reverse(x, dims=[int(dim) for dim in dimensions])
 
 
 @_rule("slice")
@@ -172,35 +147,15 @@ def _split(out: ArrayType, x: Node, *, sizes: Sequence[int], axis: int) -> Seque
     return [build.slice_dim(x, axis, limit - int(size), limit) for size, limit in zip(sizes, limits, strict=True)]
 
 
-@_rule("concatenate")
-def _concatenate(out: ArrayType, *parts: Node, dimension: int) -> Node:
-    return ops.concatenate(*parts, dim=dimension)
-
-
 @_rule("pad")
 def _pad(out: ArrayType, x: Node, fill: Node, *, padding_config: Any) -> Node:
     return ops.pad(x, fill, padding=[(int(low), int(high), int(interior)) for low, high, interior in padding_config])
 
 
-@_rule("iota")
-def _iota(out: ArrayType, *, dimension: int, **_: Any) -> Node:
-    return ops.iota(dtype=out.dtype, shape=out.shape, dim=dimension)
-
-
-@_rule("dynamic_slice")
-def _dynamic_slice(out: ArrayType, x: Node, *starts: Node, **_: Any) -> Node:
-    return ops.dynamic_slice(x, *starts, sizes=out.shape)
-
-
-@_rule("dynamic_update_slice")
-def _dynamic_update_slice(out: ArrayType, *operands: Node) -> Node:
-    return ops.dynamic_update_slice(*operands)
-
-
 @_rule("dot_general")
 def _dot(out: ArrayType, lhs: Node, rhs: Node, *, dimension_numbers: Any, **_: Any) -> Node:
     contracting, batch = (([*map(int, left)], [*map(int, right)]) for left, right in dimension_numbers)
-    if out.dtype not in FLOATS and out.dtype not in COMPLEX:
+    if out.dtype not in INEXACT:
         lhs, rhs = (build.cast(x, out.dtype) if x.dtype in FLOATS else x for x in (lhs, rhs))
     return ops.dot(lhs, rhs, contracting=contracting, batch=batch, dtype=out.dtype)
 
