@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from dotfuse.arrays.shapes import corner
 from dotfuse.errors import ArgumentError, DTypeError, ShapeError
 from dotfuse.frontends.constant import snapshot
 from dotfuse.ir import ops
-from dotfuse.ir.build import cast, reshape, slice_dim, transpose
+from dotfuse.ir.build import cast, reshape, transpose
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.ir.types import COMPLEX, F32, S32, DType, Shape
@@ -54,10 +55,7 @@ class Quantized:
         last = levels.rank - 1
         scales = ops.broadcast(ops.constant(value=self.scales), shape=levels.shape, dims=(0, 1, last))
         weights = transpose(cast(levels, F32) * scales, (*range(1, last), 0, last))
-        weights = reshape(weights, (groups * self.group_size, panels * PANEL))
-        for dim, size in enumerate(self.shape):
-            weights = weights if weights.shape[dim] == size else slice_dim(weights, dim, 0, size)
-        return weights
+        return corner(reshape(weights, (groups * self.group_size, panels * PANEL)), self.shape)
 
     def dequantize(self) -> np.ndarray:
         """The weights that a product uses, in f32."""

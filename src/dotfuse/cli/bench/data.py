@@ -14,12 +14,10 @@ from dotfuse.errors import ArgumentError, ShapeError
 from dotfuse.ir.types import Shape
 from dotfuse.primitives import post
 from dotfuse.primitives.formats.dtypes import as_dtype
+from dotfuse.primitives.graphs.pointwise import UFUNCS
 from dotfuse.primitives.memory import Memory
 
-_POST_OP_NAMES = {
-    "sub": "subtract", "mul": "multiply", "div": "divide", "min": "minimum", "max": "maximum", "ge": "greater_equal",
-    "gt": "greater", "le": "less_equal", "lt": "less", "eq": "equal", "ne": "not_equal", "sum": "accumulate",
-}  # fmt: skip
+_POST_OP_NAMES = {kind: UFUNCS[kind].__name__ for kind in attributes.BINARY} | {"sum": "accumulate"}
 _FEW = 4
 _KEYWORDS = {"attr-scales": "scale", "attr-zero-points": "zero_point"}
 

@@ -1,42 +1,23 @@
 """The pieces of graph that every primitive shares: broadcasting, scales and conversion of the result."""
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 
-from dotfuse.arrays.elementwise import apply, maximum, minimum
+from dotfuse.arrays.elementwise import apply, maximum, minimum, working_type
 from dotfuse.arrays.shapes import broadcast_shapes, repeated
 from dotfuse.errors import DTypeError, ShapeError
 from dotfuse.ir.build import broadcast_to, cast, reshape
 from dotfuse.ir.graph import Node
-from dotfuse.ir.types import (
-    C64,
-    C128,
-    COMPLEX,
-    F32,
-    F64,
-    FLOATS,
-    INTEGERS,
-    NARROW_FLOATS,
-    PRED,
-    S32,
-    S64,
-    U32,
-    U64,
-    DType,
-    Shape,
-)
+from dotfuse.ir.types import ALL, COMPLEX, F32, FLOATS, INTEGERS, PRED, DType, Shape
 
 _KIND_RANKS = {dtype: rank for rank, kind in enumerate([{PRED}, INTEGERS, FLOATS, COMPLEX]) for dtype in kind}
 
 
 def working_dtype(dtypes: Iterable[DType]) -> DType:
     """The type in which scales and post-ops are computed: f32, unless one of `dtypes` needs more."""
-    found = set(dtypes)
-    double = bool(found & {F64, C128, S32, U32, S64, U64})
-    if found & COMPLEX:
-        return C128 if double else C64
-    return F64 if double else F32
+    return reduce(np.promote_types, map(working_type, ALL.intersection(dtypes)), F32)
 
 
 def widened(x: Node, dtype: DType, role: str) -> Node:
@@ -77,7 +58,7 @@ def converted(x: Node, dtype: DType) -> Node:
     if x.dtype in COMPLEX and dtype not in COMPLEX:
         raise DTypeError(f"cannot convert {x.dtype} to {dtype}, which would drop the imaginary part")
     if dtype in INTEGERS and x.dtype in FLOATS:
-        x = apply("round-nearest-even", cast(x, F32) if x.dtype in NARROW_FLOATS else x)
+        x = apply("round-nearest-even", cast(x, working_type(x.dtype)))
     elif dtype in INTEGERS and x.dtype in INTEGERS:
         source, target = np.iinfo(x.dtype), np.iinfo(dtype)
         if source.min < target.min:

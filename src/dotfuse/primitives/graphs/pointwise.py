@@ -30,10 +30,7 @@ class Binary(NamedTuple):
 
     algorithm: str
     steps: chain.Steps = ()
-
-    @property
-    def kind(self) -> str:
-        return "binary"
+    kind: str = "binary"
 
     def build(self, inputs: Inputs) -> Node:
         a, b = inputs.required("a", "b")
@@ -90,9 +87,7 @@ class Binary(NamedTuple):
 class Reorder(NamedTuple):
     """Its operands are the source, its scale and zero point, those of out, and the factor of out's old value."""
 
-    @property
-    def kind(self) -> str:
-        return "reorder"
+    kind: str = "reorder"
 
     def build(self, inputs: Inputs) -> Node:
         (x,) = inputs.required("the source")

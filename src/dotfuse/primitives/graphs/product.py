@@ -47,10 +47,7 @@ class Matmul(NamedTuple):
     transpose_b: bool = False
     out_dtype: DType | None = None
     steps: chain.Steps = ()
-
-    @property
-    def kind(self) -> str:
-        return "matmul"
+    kind: str = "matmul"
 
     def build(self, inputs: Inputs) -> Node:
         a, b = inputs.required("a", "b")
