@@ -6,6 +6,14 @@ from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.ops import OPS
 from dotfuse.ir.ops.table import bad_shape, listed
 
+SUBGRAPH_ATTRS = {
+    **dict.fromkeys(("reduce", "reduce-window", "scan", "scatter", "update"), ("combiner",)),
+    "select-and-scatter": ("selector", "combiner"),
+    "sort": ("comparator",),
+    "while": ("condition", "body"),
+    "conditional": ("branches",),
+}
+
 
 def subgraphs(node: Node) -> Iterator[Graph]:
     for value in node.attrs.values():
@@ -14,12 +22,13 @@ def subgraphs(node: Node) -> Iterator[Graph]:
     yield from node.attrs.get("branches", ())
 
 
-def every_graph(graph: Graph) -> Iterator[Graph]:
-    """`graph` and all the graphs within it, once each."""
-    graphs, seen = [graph], {graph}
+def every_graph(*roots: Graph) -> Iterator[Graph]:
+    """`roots` and all the graphs within them, once each."""
+    graphs, seen = list(roots), set(roots)
     for outer in graphs:
         yield outer
-        for inner in (inner for node in outer.nodes for inner in subgraphs(node) if inner not in seen):
+        holders = [node for node in outer.nodes if node.op in SUBGRAPH_ATTRS]
+        for inner in (inner for node in holders for inner in subgraphs(node) if inner not in seen):
             seen.add(inner)
             graphs.append(inner)
 

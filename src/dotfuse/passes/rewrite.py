@@ -1,11 +1,12 @@
 """The driver that every rule runs on. It also merges equal nodes and drops dead ones."""
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 from typing import Any
 
 from dotfuse.ir import build
 from dotfuse.ir.graph import Graph, Node, located
-from dotfuse.ir.verify import subgraphs
+from dotfuse.ir.verify import SUBGRAPH_ATTRS, every_graph
 
 # A rule gives one node for each of its node's results, or None to decline.
 Replacement = Node | Sequence[Node] | None
@@ -14,13 +15,6 @@ Rule = Callable[[Node], Replacement]
 # A constant up to this many elements is compared by its bits, and is cheap to compute with.
 SMALL = 256
 
-SUBGRAPH_ATTRS = {
-    **dict.fromkeys(("reduce", "reduce-window", "scan", "scatter", "update"), ("combiner",)),
-    "select-and-scatter": ("selector", "combiner"),
-    "sort": ("comparator",),
-    "while": ("condition", "body"),
-    "conditional": ("branches",),
-}
 # Holds the results of a replaced op until each `get-tuple-element` has picked from them.
 _BUNDLE = "tuple"
 
@@ -149,17 +143,7 @@ def mapped_subgraphs(node: Node, function: Callable[[Graph], Graph]) -> dict[str
 
 def all_nodes(*graphs: Graph) -> list[Node]:
     """The nodes of `graphs` and of the subgraphs at every depth."""
-    nodes: list[Node] = []
-    waiting, seen = list(graphs), set(graphs)
-    while waiting:
-        own = waiting.pop().nodes
-        nodes += own
-        for node in own:
-            if node.op in SUBGRAPH_ATTRS:
-                fresh = set(subgraphs(node)) - seen
-                seen |= fresh
-                waiting += fresh
-    return nodes
+    return list(chain.from_iterable(graph.nodes for graph in every_graph(*graphs)))
 
 
 def inline(graph: Graph, operands: Sequence[Node], *, relocate: bool = False) -> list[Node]:
