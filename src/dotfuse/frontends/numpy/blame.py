@@ -4,6 +4,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from traceback import walk_tb
 from types import FrameType
@@ -81,20 +82,12 @@ def describe(*operands: Any) -> str:
     )
 
 
-def shape_error(cause: str, hint: str | None = None) -> ShapeError:
-    return ShapeError(cause, user_source(), hint)
+def _blamed(kind: type[DotfuseError], cause: str, hint: str | None = None) -> DotfuseError:
+    return kind(cause, user_source(), hint)
 
 
-def dtype_error(cause: str, hint: str | None = None) -> DTypeError:
-    return DTypeError(cause, user_source(), hint)
-
-
-def argument_error(cause: str, hint: str | None = None) -> ArgumentError:
-    return ArgumentError(cause, user_source(), hint)
-
-
-def index_error(cause: str) -> OutOfRangeError:
-    return OutOfRangeError(cause, user_source())
+shape_error, dtype_error = partial(_blamed, ShapeError), partial(_blamed, DTypeError)
+argument_error, index_error = partial(_blamed, ArgumentError), partial(_blamed, OutOfRangeError)
 
 
 def unsupported(what: str, hint: str | None = None) -> UnsupportedError:

@@ -14,12 +14,11 @@ from dotfuse.frontends.constant import is_frozen, snapshot
 from dotfuse.frontends.numpy.blame import TracingError, user_source
 from dotfuse.frontends.numpy.segments import Check, Literals, Memo, Output, Segment, Settings
 from dotfuse.frontends.numpy.trees import exact
-from dotfuse.frontends.numpy.views import address
 from dotfuse.ir import build, ops
 from dotfuse.ir.constants import interned
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import DType
-from dotfuse.runtime.arrays import as_array
+from dotfuse.runtime.arrays import address_of, as_array
 
 _KEYED_BY_CONTENT = 1 << 16  # bytes
 
@@ -135,7 +134,7 @@ class Trace:
         """The value that a plain array has now."""
         key: Any
         if array.base is not None and is_frozen(array):
-            key = id(array) if type(array.base) is not np.ndarray else (address(array), array.strides)
+            key = id(array) if type(array.base) is not np.ndarray else (address_of(array), array.strides)
         else:
             key = array.tobytes() if array.nbytes <= _KEYED_BY_CONTENT else object()
             # It may have been made from numbers, whose every value should not need new code.

@@ -17,6 +17,7 @@ from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import Layout, dense_strides
 from dotfuse.ir.types import COMPLEX, DType, Shape, real_part
+from dotfuse.runtime.arrays import address_of
 
 
 class View(NamedTuple):
@@ -29,13 +30,13 @@ class View(NamedTuple):
     @staticmethod
     @lru_cache(maxsize=1024)
     def dense(dtype: DType, shape: Shape, order: Order | None = None, writeable: bool = True) -> "View":
-        return View(
-            dtype, shape, tuple(stride * dtype.itemsize for stride in dense_strides(shape, order)), 0, writeable
-        )
+        strides = tuple(stride * dtype.itemsize for stride in dense_strides(shape, order))
+        return View(dtype, shape, strides, 0, writeable)
 
     @staticmethod
     def of(array: np.ndarray, base: np.ndarray) -> "View":
-        return View(array.dtype, array.shape, array.strides, address(array) - address(base), array.flags.writeable)
+        offset = address_of(array) - address_of(base)
+        return View(array.dtype, array.shape, array.strides, offset, array.flags.writeable)
 
     def over(self, memory: np.ndarray) -> np.ndarray:
         """This view of a row-major array."""
@@ -59,10 +60,6 @@ class View(NamedTuple):
         if self.offset % size or any(stride % size for stride in strides):
             raise unsupported(f"a view of {self.dtype} that starts inside an element")
         return Layout(self.shape, tuple(stride // size for stride in strides), self.offset // size)
-
-
-def address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
 
 
 def reshaped_strides(shape: Shape, strides: Sequence[int], wanted: Shape) -> tuple[int, ...] | None:
@@ -97,11 +94,8 @@ def read(storage: Node, view: View) -> Node:
     if part := _part_of(storage, view):
         return ops.elementwise(part[1], read(storage, part[0]))
     if view.dtype != storage.dtype:
-        storage = (
-            build.reshape(reinterpret(storage, view.dtype), storage.shape)
-            if view.dtype.itemsize == storage.dtype.itemsize
-            else reinterpret(storage, view.dtype)
-        )
+        flat = reinterpret(storage, view.dtype)
+        storage = build.reshape(flat, storage.shape) if view.dtype.itemsize == storage.dtype.itemsize else flat
     return read_layout(storage, view.in_elements())
 
 
@@ -145,7 +139,7 @@ class _Span:
         self.owner = owner
         self.__array_interface__ = {
             "version": 3,
-            "data": (address(owner) + view.offset, not (view.writeable and owner.flags.writeable)),
+            "data": (address_of(owner) + view.offset, not (view.writeable and owner.flags.writeable)),
             "typestr": f"|V{view.dtype.itemsize}",
             "shape": view.shape,
             "strides": view.strides,

@@ -1,8 +1,8 @@
 """NumPy's functions, for traced arrays. Importing a module registers what it implements."""
 
-from dotfuse.frontends.numpy.library import methods
+from dotfuse.frontends.numpy.library import methods  # noqa: F401
 from dotfuse.frontends.numpy.library.entry import traced_call
-from dotfuse.frontends.numpy.library.functions import (
+from dotfuse.frontends.numpy.library.functions import (  # noqa: F401
     callbacks,
     creation,
     indexing,
@@ -15,7 +15,4 @@ from dotfuse.frontends.numpy.library.functions import (
     ufuncs,
 )
 
-__all__ = [
-    "callbacks", "creation", "indexing", "joining", "methods", "numerics", "ordering", "products", "reductions",
-    "shapes", "traced_call", "ufuncs",
-]  # fmt: skip
+__all__ = ["traced_call"]

@@ -33,7 +33,8 @@ def traced_call(function: Any, arguments: Sequence[Any], options: dict[str, Any]
     if function is operator.getitem and (first is np.r_ or first is np.c_):
         return _joined(first, arguments[1])
     is_member = type(function) is kinds.Method or function is getattr or function is len
-    if function in kinds.OPERATORS or (is_member and type(first) is not np.ufunc):
+    is_operator = function in kinds.OPERATORS
+    if is_operator or (is_member and type(first) is not np.ufunc):
         if function in (operator.getitem, operator.setitem) and not isinstance(first, Proxy):
             return dispatch(function, arguments, options)
         if any(isinstance(x, Proxy) for x in arguments):
@@ -46,7 +47,7 @@ def traced_call(function: Any, arguments: Sequence[Any], options: dict[str, Any]
         converted = dispatch(np.asarray, (first, function), {}, force=True)
         return converted if converted.shape else converted[()]
     is_ufunc = type(function) is np.ufunc or (is_member and type(first) is np.ufunc)
-    if is_unknown and (is_ufunc or function in kinds.OPERATORS or function.__name__ in _TAKE_LISTS):
+    if is_unknown and (is_ufunc or is_operator or function.__name__ in _TAKE_LISTS):
         arguments = [
             lift(x) if type(x) in (list, tuple) and holds_unknown(x) and _stacks(function, x, arguments) else x
             for x in arguments
@@ -57,12 +58,7 @@ def traced_call(function: Any, arguments: Sequence[Any], options: dict[str, Any]
         return function(*arguments, **options)
     if not is_unknown and not (function in _CONVERTERS and _has_live_float(arguments)):
         return _known_result(function, arguments, options)
-    if (
-        function in _CONVERSIONS
-        or is_member
-        or function in kinds.OPERATORS
-        or getattr(function, "__module__", "") == "math"
-    ):
+    if function in _CONVERSIONS or is_member or is_operator or getattr(function, "__module__", "") == "math":
         return function(*arguments, **options)
     if parts := [x for x in kinds.collect((arguments, options), []) if isinstance(x, Partial)]:
         return parts[0].__array_function__(function, (), arguments, options)

@@ -94,10 +94,6 @@ implements(np.nonzero)(lambda a: (Nonzero(a),) if a.ndim == 1 else Nonzero(a))
 implements(np.flatnonzero)(lambda a: Nonzero(a.ravel()))
 
 
-def select(values: Traced, mask: Traced, dims: range) -> Selection:
-    return Selection(traced(values.node, values.order), traced(mask.node), dims)
-
-
 def map_selections(function: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Selection:
     first = next(x for x in inputs if type(x) is Selection)
     if getattr(function, "signature", None) or getattr(function, "nout", 1) > 1 or options.keys() - {"out", "dtype"}:

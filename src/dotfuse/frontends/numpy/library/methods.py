@@ -32,13 +32,8 @@ def _forward(ufunc: np.ufunc) -> Callable[..., Any]:
             self.item()
         if other is None and ufunc in (np.equal, np.not_equal):
             return np.full_like(self, ufunc is np.not_equal, PRED)[()]
-        if (
-            ufunc is np.power
-            and type(other) is int
-            and other == 2
-            and self.dtype == PRED
-            and isinstance(self, np.ndarray)
-        ):
+        is_square = ufunc is np.power and type(other) is int and other == 2
+        if is_square and self.dtype == PRED and isinstance(self, np.ndarray):
             return np.square(self)  # NumPy's own shortcut, which has another type
         return NotImplemented if _declines(other) else apply_ufunc(ufunc, "__call__", (self, other), {})
 

@@ -6,10 +6,10 @@ from typing import Any
 from dotfuse.arrays import shapes
 from dotfuse.errors import DotfuseError
 from dotfuse.frontends.numpy.array import FUNCTIONS, Traced, traced
-from dotfuse.frontends.numpy.library.operands import common_shape, lift, node_as
+from dotfuse.frontends.numpy.library.operands import lift, node_as
 from dotfuse.frontends.numpy.library.results import as_ndarray, common_order
 from dotfuse.frontends.numpy.trace import current, emit
-from dotfuse.ir import build, ops
+from dotfuse.ir import ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import S64, DType
 
@@ -21,8 +21,7 @@ def record(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _broadcast_then(function: Callable[..., Node], settings: tuple[Any, ...], *nodes: Node) -> Node:
-    shape = common_shape(*nodes)
-    return function(*settings, *(build.broadcast_to(node, shape) for node in nodes))
+    return function(*settings, *shapes.broadcast_together(*nodes))
 
 
 def pointwise(

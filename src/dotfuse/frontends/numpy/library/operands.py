@@ -94,8 +94,7 @@ def convert(x: Node, dtype: DType) -> Node:
 
 def _outside(x: Node, dtype: DType) -> Node:
     limits = np.iinfo(dtype)
-    low, high = (build.scalar(limit, S64) for limit in (limits.min, min(limits.max, 2**63 - 1)))
-    return ne(ops.clamp(low, x, high), x)
+    return (x < limits.min) | (x > min(limits.max, 2**63 - 1))
 
 
 def node_as(x: Any, dtype: DType) -> Node:

@@ -14,7 +14,7 @@ from dotfuse.frontends.numpy import blame
 from dotfuse.frontends.numpy.array import Proxy, Traced, holds_unknown, replace_proxies, traced
 from dotfuse.frontends.numpy.library.forms import axis_of, check_cast, implements
 from dotfuse.frontends.numpy.library.functions.shapes import viewed
-from dotfuse.frontends.numpy.library.masks import Nonzero, Selection, select
+from dotfuse.frontends.numpy.library.masks import Nonzero, Selection
 from dotfuse.frontends.numpy.library.nodes import fail_if, positions, record
 from dotfuse.frontends.numpy.library.operands import cast, common_shape, destined, lift, operand, unknown
 from dotfuse.frontends.numpy.library.results import as_ndarray, assign, fitted, in_memory_order, into, writable
@@ -177,8 +177,8 @@ def getitem(x: Any, key: Any) -> Any:
         return view if view.shape or ... in parts else traced(view.node)
     split = _split(x, parts)
     if len(split.arrays) == 1 and type(split.arrays[0]) is Traced and _is_mask(split.arrays[0]):
-        selection = _selection(split)
-        return select(selection.values, selection.mask, selection.dims)
+        found = _selection(split)
+        return Selection(traced(found.values.node, found.values.order), traced(found.mask.node), found.dims)
     dims, indices = _coordinates(split)
     result = record(take, split.view, dims, split.place, *indices)
     if result.shape and all(type(array) is Traced and array.is_scalar for array in split.arrays):
@@ -263,18 +263,15 @@ def _by_mode(indices: Any, size: int, mode: str) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise blame.argument_error(f"{mode!r} is not one of 'raise', 'wrap' and 'clip'")
     indices = indices.astype(S64)
-    found = (
-        indices if mode == "raise" or not size else indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
-    )
-    return as_ndarray(found) if type(found) is Traced else np.asarray(found)
+    if mode != "raise" and size:
+        indices = indices % size if mode == "wrap" else np.clip(indices, 0, size - 1)
+    return as_ndarray(indices) if type(indices) is Traced else np.asarray(indices)
 
 
 @implements(np.take)
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    a, axis = (
-        np.atleast_1d(unknown(a).ravel() if axis is None else unknown(a)),
-        axis_of(axis, max(np.ndim(a), 1)),
-    )
+    a = np.atleast_1d(unknown(a).ravel() if axis is None else unknown(a))
+    axis = axis_of(axis, a.ndim)
     return into(out, in_memory_order(a[(slice(None),) * axis + (_by_mode(indices, a.shape[axis], mode),)], None))
 
 

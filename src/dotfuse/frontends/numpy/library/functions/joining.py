@@ -52,7 +52,7 @@ def _join(
     return into(out, traced(node, order))
 
 
-implements(np.concatenate, numbers=False)(partial(_join, False))
+implements(np.concatenate)(partial(_join, False))
 implements(np.stack)(partial(_join, True))
 
 
@@ -107,7 +107,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
         return np.take(arr, kept)
     if isinstance(obj, slice) or np.size(obj) == 1:
         return fortran_if(np.take(arr, kept, axis), unknown(arr))
-    return unknown(arr)[(slice(None),) * normalize_axis_index(axis, np.ndim(arr)) + (kept,)]
+    return _along(unknown(arr), normalize_axis_index(axis, np.ndim(arr)), kept)
 
 
 @implements(np.compress)
@@ -131,7 +131,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     return fortran_if(np.take(_join(False, [arr, values], axis), sources, axis), arr)
 
 
-def _along(x: Any, axis: int, part: slice) -> Any:
+def _along(x: Any, axis: int, part: Any) -> Any:
     return x[(slice(None),) * axis + (part,)]
 
 
@@ -273,9 +273,8 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = np._NoValue, append
     if n and len(parts) > 1:
         x = _join(False, [part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
-        x = (np.not_equal if x.dtype == PRED else np.subtract)(
-            _along(x, axis, slice(1, None)), _along(x, axis, slice(-1))
-        )
+        later, earlier = _along(x, axis, slice(1, None)), _along(x, axis, slice(-1))
+        x = later != earlier if x.dtype == PRED else later - earlier
     return x
 
 

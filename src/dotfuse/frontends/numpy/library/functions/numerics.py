@@ -1,5 +1,6 @@
 """Elementwise functions that are not ufuncs, norms and statistics."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -58,15 +59,10 @@ def _clip(a: Any, a_min: Any = _UNSET, a_max: Any = _UNSET, out: Any = None, **o
         raise blame.unsupported("numpy.clip with these options")
     x = unknown(a)
     bounds: dict[Any, Any] = {np.maximum: a_min, np.minimum: a_max}
-    if x.dtype in INTEGERS:  # a Python integer beyond the type's range is no bound at all
+    if x.dtype in INTEGERS and x.dtype != S64:  # a Python integer beyond the type's range is no bound at all
         limits = np.iinfo(x.dtype)
-        for ufunc, limit in ((np.maximum, limits.min), (np.minimum, limits.max)):
-            if (
-                bounds[ufunc].__class__ is int
-                and x.dtype != S64
-                and (bounds[ufunc] <= limit) == (ufunc is np.maximum)
-                and bounds[ufunc] != limit
-            ):
+        for ufunc, is_beyond, limit in ((np.maximum, operator.lt, limits.min), (np.minimum, operator.gt, limits.max)):
+            if bounds[ufunc].__class__ is int and is_beyond(bounds[ufunc], limit):
                 bounds[ufunc] = None
     steps = {ufunc: operand(bound) for ufunc, bound in bounds.items() if bound is not None}
     if len(steps) == 2:
@@ -106,20 +102,14 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
         raise blame.unsupported("this form of numpy.nan_to_num")
 
     def finite(part: Any) -> Any:
+        if part.dtype in COMPLEX:
+            return hlo("complex", finite(part.real), finite(part.imag))
         largest = ml_dtypes.finfo(part.dtype).max
-        part_nan, high, low = (
-            cast(default if v is None else v, part.dtype)
-            for v, default in ((nan, 0), (posinf, largest), (neginf, -largest))
-        )
+        fills = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+        part_nan, high, low = (cast(fill, part.dtype) for fill in fills)
         return np.where(part != part, part_nan, np.where(part == np.inf, high, np.where(part == -np.inf, low, part)))
 
-    found = (
-        hlo("complex", finite(x.real), finite(x.imag))
-        if x.dtype in COMPLEX
-        else finite(x)
-        if x.dtype in INEXACT
-        else x.copy()
-    )
+    found = finite(x) if x.dtype in INEXACT else x.copy()
     return found[()] if copy else into(x, found)
 
 

@@ -139,10 +139,9 @@ def _kron(a: Any, b: Any) -> Any:
     a, b = unknown(a), unknown(b)
     rank = max(a.ndim, b.ndim)
     a_shape, b_shape = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
-    product = a.reshape([n for size in a_shape for n in (size, 1)]) * b.reshape(
-        [n for size in b_shape for n in (1, size)]
-    )
-    return product.reshape([m * n for m, n in zip(a_shape, b_shape, strict=True)])
+    outer = a.reshape([n for size in a_shape for n in (size, 1)])
+    inner = b.reshape([n for size in b_shape for n in (1, size)])
+    return (outer * inner).reshape([m * n for m, n in zip(a_shape, b_shape, strict=True)])
 
 
 @implements(np.cross, np.linalg.cross)
@@ -227,10 +226,8 @@ def _einsum(subscripts: str, dtype: DType, *operands: Node) -> Node:
             sizes[label] = sizes.get(label, 1) if size == 1 else size
     terms = [without_stretched(*_diagonal(term), sizes) for term in zip(operands, labelled, strict=True)]
     counts = Counter(label for _, labels in terms for label in labels)
-    terms = [
-        _summed(term, {*wanted, *(label for label in counts if counts[label] > 1)}, working_type(dtype))
-        for term in terms
-    ]
+    shared = {*wanted, *(label for label in counts if counts[label] > 1)}
+    terms = [_summed(term, shared, working_type(dtype)) for term in terms]
     for step in _path(terms, wanted):
         group = [terms[place] for place in sorted(step)]
         terms = [term for place, term in enumerate(terms) if place not in step]

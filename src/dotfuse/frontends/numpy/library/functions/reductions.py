@@ -112,12 +112,8 @@ def reduce(
     if dtype is None and out is not None and name in ("add", "multiply"):
         dtype = np.result_type(x.dtype, out.dtype)
     dtype = result_dtype(ufunc.reduce, x.dtype, dtype=dtype)
-    if (
-        initial is None
-        or (x.is_scalar and out is not None)
-        or np.ndim(initial)
-        or (len(axes) > 1 and name not in _REORDERABLE)
-    ):
+    needs_order = len(axes) > 1 and name not in _REORDERABLE
+    if initial is None or (x.is_scalar and out is not None) or np.ndim(initial) or needs_order:
         raise blame.unsupported(f"this form of {name}.reduce")
     has_initial = initial is not _UNSET
     if ufunc.identity is None and not has_initial and (where is not True or any(not x.shape[dim] for dim in axes)):
@@ -132,9 +128,8 @@ def reduce(
         raise blame.unsupported(f"{name}.reduce with where= or initial=")
     else:
         if where is not True:
-            values = np.where(
-                _mask(where, x), values, cast(initial if ufunc.identity is None else ufunc.identity, dtype)
-            )
+            neutral = initial if ufunc.identity is None else ufunc.identity
+            values = np.where(_mask(where, x), values, cast(neutral, dtype))
         kept = cast(_reduce_otherwise(ufunc, values, axes), dtype)
         node = (kept if keepdims else np.squeeze(kept, axes)).node
     result = traced(node, _kept_order(x, axes, node.shape))

@@ -17,6 +17,7 @@ from dotfuse.frontends.numpy.library.functions import formulas
 from dotfuse.frontends.numpy.library.functions.callbacks import call_back
 from dotfuse.frontends.numpy.library.masks import Selection, map_selections
 from dotfuse.frontends.numpy.library.nodes import pointwise, record
+from dotfuse.frontends.numpy.library.numbers import COMPARISONS
 from dotfuse.frontends.numpy.library.operands import WEAK, cast, common_shape, kind_of, lift, mask_of, operand, unknown
 from dotfuse.frontends.numpy.library.results import assign, common_order, writable
 from dotfuse.frontends.numpy.scalars import Number, plain_number
@@ -31,14 +32,7 @@ OPCODES = {
     "log1p": "log-plus-one", "cos": "cosine", "arctan2": "atan2", "float_power": "power", "expit": "logistic",
     "invert": "not", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "left_shift": "shift-left",
 }  # fmt: skip
-DIRECTIONS = {
-    "equal": "EQ",
-    "not_equal": "NE",
-    "less": "LT",
-    "less_equal": "LE",
-    "greater": "GT",
-    "greater_equal": "GE",
-}
+DIRECTIONS = {ufunc.__name__: name.upper() for name, ufunc in COMPARISONS.items()}
 
 
 @lru_cache(maxsize=4096)
@@ -92,12 +86,10 @@ def _compute(ufunc: np.ufunc, operands: list[Any], loop: tuple[DType, ...]) -> A
     if name in ("maximum", "minimum"):
         return pointwise(extreme_of, (name,), arrays, loop)
     if formula is None or (loop[0] in COMPLEX and not hasattr(np, name) and name not in ("xlogy", "xlog1py")):
-        special = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
-        if not special:
+        if getattr(sys.modules.get("scipy.special"), name, None) is not ufunc:
             raise blame.unsupported(f"the ufunc {name}")
-        return call_back(
-            f"scipy.special.{name}", ufunc, arrays, {}, [(d, common_shape(*arrays)) for d in loop[ufunc.nin :]]
-        )
+        types = [(dtype, common_shape(*arrays)) for dtype in loop[ufunc.nin :]]
+        return call_back(f"scipy.special.{name}", ufunc, arrays, {}, types)
     if name in formulas.WIDENED:
         arrays = [cast(x, working_type(x.dtype)) for x in arrays]
     results = formula(*arrays)
