@@ -34,14 +34,9 @@ _SIZES = f"(?:size|stride|lhs_dilate|rhs_dilate|rhs_reversal) = N(?:xN){_MORE}"
 _WINDOW = _form(rf"\{{ (?:(?:{_SIZES}|pad = N_N(?:xN_N){_MORE}) ){{0,6}}+\}}")
 _LABELS = _form(r"([bf\d]++)_([io\d]++)->([bf\d]++)")
 _STRING = _form('"[^"]*+"')
-_WINDOW_DEFAULTS = {
-    "size": [1],
-    "stride": [1],
-    "pad": [0, 0],
-    "lhs_dilate": [1],
-    "rhs_dilate": [1],
-    "rhs_reversal": [0],
-}
+
+# Where each field of a window lies in a `WindowDim`.
+WINDOW_FIELDS = {"size": (0, 1), "stride": (1, 2), "pad": (2, 4), "lhs_dilate": (4, 5), "rhs_dilate": (5, 6)}
 
 
 def _numbers_in(text: str) -> list[int]:
@@ -133,16 +128,14 @@ class Attributes:
         rank = len(given.get("size", ()))
         if any(len(values) != rank for values in given.values()):
             raise self._malformed("window", example)
-        fields = [given.get(key, [default] * rank) for key, default in _WINDOW_DEFAULTS.items()]
-        rows = [[number for values in fields for number in values[dim]] for dim in range(rank)]
-        return [WindowDim(*row[:-1]) for row in rows], [dim for dim, row in enumerate(rows) if row[-1]]
+        fields = [given.get(key, [WindowDim(1)[start:stop]] * rank) for key, (start, stop) in WINDOW_FIELDS.items()]
+        window = [WindowDim(*(number for values in fields for number in values[dim])) for dim in range(rank)]
+        return window, [dim for dim, flag in enumerate(given.get("rhs_reversal", ())) if any(flag)]
 
     def conv_dims(self) -> ConvDims:
         example = "like b01f_01io->b01f"
-        orders = []
-        for labels, roles in zip(
-            self._matched("dim_labels", _LABELS, example).groups(), ("bf", "oi", "bf"), strict=True
-        ):
+        found, orders = self._matched("dim_labels", _LABELS, example), []
+        for labels, roles in zip(found.groups(), ("bf", "oi", "bf"), strict=True):
             wanted = roles + "0123456789"[: len(labels) - 2]
             if sorted(labels) != sorted(wanted):
                 raise self._malformed("dim_labels", example)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from dotfuse.hlo.attributes import Attributes
+from dotfuse.hlo.attributes import WINDOW_FIELDS, Attributes
 from dotfuse.hlo.lowering import Site
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops import ConvDims, WindowDim
@@ -18,9 +18,8 @@ def _by_dim(rows: Iterable[Iterable[int]]) -> str:
 
 
 def _window(window: Sequence[WindowDim]) -> str | None:
-    fields = {"size": (0, 1), "stride": (1, 2), "pad": (2, 4), "lhs_dilate": (4, 5), "rhs_dilate": (5, 6)}
     parts = []
-    for name, (start, stop) in fields.items():
+    for name, (start, stop) in WINDOW_FIELDS.items():
         if name == "size" or any(dim[start:stop] != WindowDim(1)[start:stop] for dim in window):
             parts.append(f"{name}={_by_dim(dim[start:stop] for dim in window)}")
     return "{" + " ".join(parts) + "}" if window else None
