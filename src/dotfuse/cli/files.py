@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from dotfuse.errors import ArgumentError
+from dotfuse.frontends import xla_flags
 from dotfuse.frontends.executable import Executable
 from dotfuse.frontends.hlo import checked_arrays, compile_module, read
-from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.hlo.parser import parse_module
 from dotfuse.hlo.shapes import flattened, nested
 from dotfuse.ir.interpreter.rounding import native
@@ -24,19 +24,19 @@ from dotfuse.reports.samples import random_arrays
 class LoadedProgram:
     """Takes and gives flat lists of arrays, whatever tuples the text has."""
 
-    def __init__(self, path: Path, allow_excess_precision: bool | None) -> None:
-        self.module = parse_module(*read(path))
-        self._allow_excess_precision = excess_precision(allow_excess_precision)
+    def __init__(self, file: Path, inputs: Sequence[Path], seed: int, excess_precision: bool | None) -> None:
+        self.module, self._paths, self._seed = parse_module(*read(file)), inputs, seed
+        self._allow_excess_precision = xla_flags.excess_precision(excess_precision)
 
     @made_once
     def executable(self) -> Executable:
         return compile_module(self.module, self._allow_excess_precision)
 
-    def inputs(self, paths: Sequence[Path], seed: int) -> list[np.ndarray]:
+    def inputs(self) -> list[np.ndarray]:
         types = [parameter.type for parameter in self.module.graph.parameters]
-        if not paths:
-            return random_arrays(types, seed)
-        arrays = [array for path in paths for array in _load(path)]
+        if not self._paths:
+            return random_arrays(types, self._seed)
+        arrays = [array for path in self._paths for array in _load(path)]
         if len(arrays) != len(types):
             wanted = ", ".join(map(str, types))
             raise ArgumentError(f"the program takes {len(types)} arrays ({wanted}), but --input gave {len(arrays)}")

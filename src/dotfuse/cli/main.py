@@ -40,6 +40,7 @@ class _WithInputs(click.Command):
         return super().parse_args(ctx, spelled)
 
 
+# These four are the arguments of a `LoadedProgram`.
 _file = click.argument("file", type=_EXISTING_FILE)
 _inputs = click.option(
     "--input", "inputs", type=_EXISTING_FILE, multiple=True, help="A .npy file for each parameter, or one .npz for all."
@@ -66,22 +67,14 @@ def main() -> None:
 @click.option("--tolerance", type=click.FloatRange(0), help="For --check. The default suits the narrowest float.")
 @_seed
 @_precision
-def run(
-    file: Path,
-    inputs: tuple[Path, ...],
-    output: Path | None,
-    check: bool,
-    tolerance: float | None,
-    seed: int,
-    excess_precision: bool | None,
-) -> None:
+def run(output: Path | None, check: bool, tolerance: float | None, **source: Any) -> None:
     """Compile and run a file of HLO text."""
     from dotfuse.cli.check import compare, default_tolerance
     from dotfuse.cli.files import LoadedProgram, save
     from dotfuse.ir.interpreter import evaluate
 
-    program = LoadedProgram(file, excess_precision)
-    arrays = program.inputs(inputs, seed)
+    program = LoadedProgram(**source)
+    arrays = program.inputs()
     results = program.run(arrays)
     if output:
         save(output, results)
@@ -105,23 +98,13 @@ def run(
 @_inputs
 @_seed
 @_precision
-def explain(
-    file: Path,
-    profile: bool,
-    html: Path | None,
-    hlo: bool,
-    llvm: bool,
-    asm: bool,
-    inputs: tuple[Path, ...],
-    seed: int,
-    excess_precision: bool | None,
-) -> None:
+def explain(profile: bool, html: Path | None, hlo: bool, llvm: bool, asm: bool, **source: Any) -> None:
     """Show the kernels, and what was fused and why."""
     from dotfuse.cli.files import LoadedProgram
 
-    program = LoadedProgram(file, excess_precision)
+    program = LoadedProgram(**source)
     executable = program.executable
-    measured = profile and executable.profile(*program.inputs(inputs, seed))
+    measured = profile and executable.profile(*program.inputs())
     asked = [(hlo, executable.hlo), (llvm, executable.llvm_ir), (asm, executable.assembly)]
     listings = [listing() for wanted, listing in asked if wanted]
     if profile or not listings:
