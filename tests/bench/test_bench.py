@@ -65,7 +65,7 @@ def test_the_checker_fails_a_kernel_made_wrong(bench, monkeypatch, arguments, fa
     if fault == "transposed":
         monkeypatch.setattr(product, "_dot", lambda a, b, dtype: dot(a, product.transpose(b, (1, 0)), dtype))
     elif fault == "inexact":
-        monkeypatch.setitem(formulas.FORMULAS, "eltwise_tanh", lambda x: formulas.multiply(tanh(x), 1.0001))
+        monkeypatch.setitem(formulas.FORMULAS, "eltwise_tanh", lambda x: tanh(x) * 1.0001)
     else:
         monkeypatch.setattr(storage, "scalar", lambda _, dtype: scalar(1, dtype))
     clear_caches()
