@@ -9,10 +9,13 @@ import numpy as np
 
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Graph, Node, located
+from dotfuse.ir.sizes import varies
 from dotfuse.ir.types import INTEGERS, PRED, DType
 
 
 def scalar(value: Any, dtype: DType) -> Node:
+    if varies(value):
+        return cast(ops.size(value=value), dtype)
     with np.errstate(over="ignore"):
         return ops.constant(value=np.array(value, dtype))
 

@@ -40,8 +40,10 @@ class Layout(NamedTuple):
         """The lowest position touched, and one past the highest."""
         if 0 in self.shape:
             return self.offset, self.offset
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return self.offset + sum(r for r in reaches if r < 0), self.offset + sum(r for r in reaches if r > 0) + 1
+        ends = [self.offset, self.offset + 1]
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            ends[stride > 0] += (size - 1) * stride
+        return ends[0], ends[1]
 
     def merged(self) -> "Layout":
         """The same positions in the same order, in as few dims as possible. No dim of size 1 is left."""

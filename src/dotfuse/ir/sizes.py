@@ -82,7 +82,9 @@ class Symbols:
         """Let a number vary. Sizes of 0 and 1 change what ops mean, so they have plans of their own."""
         if abs(self.numbers[place]) < 2:
             return self.tie(place, self.numbers[place])
-        return self.free.setdefault(place, self.given(place))
+        size = self.free[place] = self.given(place)
+        self.guards[(size, ">=", 2) if size.value > 0 else (size, "<", -1)] = None
+        return size
 
     def tie(self, place: int, formula: int) -> int:
         """Say that a number is this in every call, as it is in the present one."""
@@ -324,6 +326,12 @@ def fixed(number: Any) -> Any:
         return typical(number)
     number.symbols.guards[number, "==", number.value] = None
     return number.value
+
+
+def keep_below(size: int, limit: int) -> None:
+    """Leave calls in which it is larger, and larger than now, to another plan."""
+    if type(size) is Size:
+        size.symbols.guards[size, "<", max(limit, size.value + 1)] = None
 
 
 def per_call(function: Callable[..., tuple[int, ...]], sizes: Iterable[Any], *settings: Hashable) -> tuple[int, ...]:

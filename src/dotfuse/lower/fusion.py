@@ -14,6 +14,7 @@ from dotfuse.targets.costs import Costs
 MAX_KERNEL_NODES = 160  # for one result; it bounds compile time and recursion
 MAX_GROUP_NODES = 400
 GROUP_REACH = 4  # how many kernels back a value may move, to share a loop with its operands
+_COUNTED = ("iota", "size")  # they come from a loop's counters and parameters
 
 # How a kernel reads a value: each element once and in step with its result, some elements once, or some many times.
 WHOLE, PART, REPEATED = range(3)
@@ -128,7 +129,7 @@ class _Fuser:
         seen_as: dict[Node, int] = {}
         for node in self.graph.nodes:
             cost = 1
-            if node.op == "iota" or (node.op == "constant" and node.size == 1):
+            if node.op in _COUNTED or (node.op == "constant" and node.size == 1):
                 cost = 0
             elif node.op in VIEWS:
                 cost = 0 if node.size > node.operands[0].size else seen_as[node.operands[0]]
@@ -155,7 +156,7 @@ class _Fuser:
             self.uses[operand].add(use)
 
     def _reason_to_store(self, node: Node, uses: set[Use]) -> str | None:
-        if node.op == "iota":
+        if node.op in _COUNTED:
             return None
         if not (node.op in VIEWS or _is_pointwise(node) or _reduces(node)) or len(node.types) > 1:
             return f"{node.origin} fills whole arrays"

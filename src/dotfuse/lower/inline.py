@@ -7,6 +7,7 @@ import numpy as np
 from dotfuse.ir.build import MONOIDS, identity
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Layout, dense_strides
+from dotfuse.ir.sizes import guessing
 from dotfuse.ir.types import S64, ArrayType, DType, Shape
 from dotfuse.lower.positions import Counter, Position, steps_of, through, unsplit, view_layout
 from dotfuse.nests.buffers import Buffer, Stored
@@ -81,6 +82,8 @@ class Inliner:
         if node.op == "iota":
             along = through(position, Layout(node.shape, tuple(int(d == node.attrs["dim"]) for d in range(node.rank))))
             return None if along is None else self._position(along, node.dtype)
+        if node.op == "size":
+            return self._position((node.attrs["value"], ()), S64)
         if node.op == "lookup":
             walked, shift = self.indexed(node, self.stored[node.operands[0]], node.operands[1:], position)
             return self.load(walked, position, shift)
@@ -165,6 +168,7 @@ class Inliner:
             numbers.append(arguments[term.detail] if term.op == "argument" else self.term(renamed))
         return [numbers[output] for output in formula.outputs]
 
+    @guessing
     def natural_order(self) -> list[int] | None:
         """The order of dims, outermost first, in which the nest's result is cheapest to write."""
         loads = [position for buffer, _, position in self.accesses if buffer]

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from dotfuse.ir.layout import Layout
+from dotfuse.ir.sizes import guessing
 from dotfuse.ir.types import DType
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.terms import Formula, Term
@@ -141,10 +142,12 @@ class Nest:
         """The axes along which these terms change."""
         return {axis for access in self.leaves(roots) for axis, stride in enumerate(access.strides) if stride}
 
+    @guessing
     def footprint(self, access: Access) -> int:
         """About how many distinct bytes an access touches."""
         return _distinct_elements(self.sizes, access.strides) * access.dtype.itemsize if access.buffer else 0
 
+    @guessing
     def largest(self, roots: Iterable[int]) -> Access:
         """The access that these terms read most from, or the output if they read nothing."""
         return max((a for a in self.leaves(roots) if a.buffer), key=self.footprint, default=self.output)
@@ -243,5 +246,6 @@ def needed(terms: Sequence[Term], roots: Iterable[int]) -> list[int]:
     return sorted(found)
 
 
+@guessing
 def outermost_first(axes: Iterable[int], access: Access) -> list[int]:
     return sorted(axes, key=lambda axis: -abs(access.strides[axis]))

@@ -5,12 +5,13 @@ import numpy as np
 from dotfuse.ir import ops
 from dotfuse.ir.constants import derived
 from dotfuse.ir.graph import Node, in_order
+from dotfuse.ir.sizes import varies
 from dotfuse.ir.types import FLOATS
 from dotfuse.passes.rewrite import SMALL, Replacement, Rules
 
 RULES = Rules()
 
-_NEVER = {"parameter", "constant", "iota", "broadcast", "while", "conditional", "callback", "get-tuple-element"}
+_NEVER = {"parameter", "constant", "iota", "size", "broadcast", "while", "conditional", "callback", "get-tuple-element"}
 # The most elements that NumPy computes in about the time that a kernel takes to compile.
 _CHEAP = 1 << 20
 
@@ -40,7 +41,7 @@ def _shared_value(node: Node) -> np.ndarray:
 
 def _is_worth_folding(node: Node) -> bool:
     stored = [operand for operand in node.operands if operand.op == "constant"]
-    if not stored:
+    if not stored or varies(*(size for each in (node, *node.operands) for size in each.shape)):
         return False
     if max(each.size for each in (node, *node.operands)) <= SMALL:
         return node.op != "reduce-window" or all(max(dim) <= SMALL for dim in node.attrs["window"])

@@ -3,8 +3,10 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 
 from dotfuse.ir.layout import round_up
+from dotfuse.ir.sizes import largest, per_call, typical, varies
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.items import Control, Item
 from dotfuse.program.steps import Space
@@ -21,14 +23,49 @@ def allocate(items: Sequence[Item], space: Space) -> tuple[dict[Buffer, int], in
         events[first][0].append(buffer)
         events[last][1].append(buffer)
     offsets: dict[Buffer, int] = {}
-    heap = _Heap()
+    heap, shelves = _Heap(), _Shelves()
     for time in sorted(events):
         born, dying = events[time]
         for buffer in born:
-            offsets[buffer] = heap.take(round_up(buffer.nbytes, ALIGNMENT))
+            if varies(buffer.nbytes):
+                shelves.take(buffer)
+            else:
+                offsets[buffer] = heap.take(round_up(buffer.nbytes, ALIGNMENT))
         for buffer in dying:
-            heap.give_back(offsets[buffer], round_up(buffer.nbytes, ALIGNMENT))
-    return offsets, heap.top
+            if varies(buffer.nbytes):
+                shelves.give_back(buffer)
+            else:
+                heap.give_back(offsets[buffer], round_up(buffer.nbytes, ALIGNMENT))
+    starts = per_call(_stacked, (heap.top, *(largest(sizes) for sizes in shelves.sizes)))
+    return offsets | {buffer: starts[shelf] for buffer, shelf in shelves.of.items()}, starts[-1]
+
+
+def _stacked(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(accumulate([size + -size % ALIGNMENT for size in sizes]))
+
+
+class _Shelves:
+    """Memory for buffers whose sizes vary. A shelf holds one at a time, and is as large as the largest in each call."""
+
+    def __init__(self) -> None:
+        self.sizes: list[list[int]] = []
+        self.typical: list[int] = []
+        self.free: list[int] = []
+        self.of: dict[Buffer, int] = {}
+
+    def take(self, buffer: Buffer) -> None:
+        if not self.free:
+            self.free.append(len(self.sizes))
+            self.sizes.append([])
+            self.typical.append(0)
+        size = typical(buffer.nbytes)
+        self.of[buffer] = shelf = min(self.free, key=lambda n: (self.typical[n] < size, abs(self.typical[n] - size)))
+        self.free.remove(shelf)
+        self.sizes[shelf].append(buffer.nbytes)
+        self.typical[shelf] = max(self.typical[shelf], size)
+
+    def give_back(self, buffer: Buffer) -> None:
+        self.free.append(self.of[buffer])
 
 
 class _Lives:
@@ -49,7 +86,9 @@ class _Lives:
             self._touch(touched, start)
 
     def _touch(self, buffers: set[Buffer], start: int) -> None:
-        for buffer in sorted((buffer for buffer in buffers if buffer.space is self.space), key=lambda b: b.nbytes):
+        for buffer in sorted(
+            (buffer for buffer in buffers if buffer.space is self.space), key=lambda b: typical(b.nbytes)
+        ):
             self.spans[buffer] = self.spans.get(buffer, (start,))[0], self.time
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from dotfuse.ir.sizes import varies
+
 
 class Slot(NamedTuple):
     place: int
@@ -24,4 +26,4 @@ class Parameters:
 
     def stride(self, value: int) -> Number:
         """Strides of 0 and 1 shape the code, so they are always built in."""
-        return value if value in (0, 1) else self.free(value)
+        return value if not varies(value) and value in (0, 1) else self.free(value)

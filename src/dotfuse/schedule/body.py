@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from dotfuse.ir.sizes import varies
 from dotfuse.ir.types import DType
 from dotfuse.nests.nest import Nest, Product, Reduce, Store
 from dotfuse.nests.terms import Term
@@ -37,7 +38,9 @@ def body_of(nest: Nest, parameters: Parameters, lanes: Mapping[int, int], fixed:
     for number, (buffer, dtype, offset, strides) in enumerate(nest.accesses):
         steps = tuple(
             [
-                stride if axis in fixed or abs(stride) <= lanes.get(axis, 0) else parameters.stride(stride)
+                stride
+                if not varies(stride) and (axis in fixed or abs(stride) <= lanes.get(axis, 0))
+                else parameters.stride(stride)
                 for axis, stride in enumerate(strides)
             ]
         )
@@ -48,7 +51,7 @@ def body_of(nest: Nest, parameters: Parameters, lanes: Mapping[int, int], fixed:
         else:
             operands.append(AccessSpec(dtype, addresses, 0, steps, number in written))
             addresses += 1
-    sizes = tuple(size if axis in fixed else parameters.free(size) for axis, size in enumerate(nest.sizes))
+    sizes = tuple(int(size) if axis in fixed else parameters.free(size) for axis, size in enumerate(nest.sizes))
     return Body(sizes, nest.roles, tuple(operands), nest.terms, nest.stores, nest.reduction, nest.prefetches)
 
 

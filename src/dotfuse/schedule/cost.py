@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import guessing
 from dotfuse.nests.nest import FREE, SUMMED, Nest, Product, needed
 from dotfuse.schedule.context import ScheduleContext
 from dotfuse.targets.costs import Costs
@@ -17,6 +18,7 @@ def epilogue_cost(nest: Nest, costs: Costs) -> int:
     return terms_cost(nest, [term for store in nest.stores for term in store.terms], costs)
 
 
+@guessing
 def cycles(nest: Nest, context: ScheduleContext) -> float:
     points, costs, core = math.prod(nest.sizes), context.costs, context.costs.core
     ops: float = points // nest.extent(SUMMED) * (epilogue_cost(nest, costs) + len(nest.stores))
@@ -32,6 +34,7 @@ def cycles(nest: Nest, context: ScheduleContext) -> float:
     )
 
 
+@guessing
 def task_count(work: float, context: ScheduleContext) -> int:
     """How many tasks `work` cycles are worth: one, or a whole number for each thread that has enough to do."""
     threads, costs = context.threads, context.costs.threads

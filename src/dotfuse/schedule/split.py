@@ -10,12 +10,18 @@ import numpy as np
 
 from dotfuse.ir.build import combiner
 from dotfuse.ir.layout import dense_strides
+from dotfuse.ir.sizes import varies
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import FREE, SUMMED, Access, Axis, Nest, Product, Reduce, outermost_first
 from dotfuse.nests.terms import Term, constant_term, formula_of
 
 _NEAR_SHARE, _NEAR_MOST = 4, 32  # a divisor may fall short by a quarter, or go over by a half, up to this
 _MANY_PARTS = 16  # so many share out well even if they are odd
+
+
+def can_split(nest: Nest, parts: int, *, interleaved: bool = False) -> bool:
+    size = nest.sizes[nest.axes(SUMMED)[-1 if interleaved else 0]]
+    return not varies(size) or size > parts
 
 
 def split_sum(nest: Nest, parts: int, *, interleaved: bool = False) -> tuple[list[Nest], Nest]:
@@ -26,9 +32,12 @@ def split_sum(nest: Nest, parts: int, *, interleaved: bool = False) -> tuple[lis
     assert nest.reduction
     kept, summed = [axis for axis, role in enumerate(nest.roles) if role != SUMMED], nest.axes(SUMMED)
     axis = summed[-1 if interleaved else 0]
-    if not interleaved:
-        parts = min(_near_divisor(nest.sizes[axis], parts), nest.sizes[axis])
-    length, rest = divmod(nest.sizes[axis], parts)
+    if varies(nest.sizes[axis]):  # the rest is never empty, so one plan serves every length
+        length = (nest.sizes[axis] - 1) // parts
+    else:
+        parts = parts if interleaved else min(_near_divisor(nest.sizes[axis], parts), nest.sizes[axis])
+        length = nest.sizes[axis] // parts
+    rest = nest.sizes[axis] - parts * length
     order = outermost_first(kept, nest.output if nest.tiling else nest.largest(nest.reduction.inputs))
     sizes, dims = [parts + bool(rest), *(nest.sizes[a] for a in kept)], [1 + kept.index(a) for a in order]
     # Interleaved parts share a vector with the innermost axis, so their results lie as their terms do.

@@ -65,6 +65,7 @@ class SumCosts(NamedTuple):
     unrolled: int = 9  # a sum this short is written out
     run: int = 16384  # the terms in one part of a long sum along memory
     runs_needed: tuple[tuple[int, int], ...] = ((1024, 256), (16, 16), (0, 2))  # from so many results, before a cut
+    growth: int = 4  # the cuts of a sum whose length varies keep their accuracy up to this many times that length
     column_run: int = 128  # and in one part of a sum across memory
     column_runs: int = 16  # a part of so many runs is cut again
     interleaved: int = 16  # the parts that lie side by side where a result is narrower than a vector
@@ -161,6 +162,7 @@ class ChainCosts(NamedTuple):
     hand_overs: int = 10  # beside so much work, one more wait for the other threads costs nothing
     tiles: tuple[int, int] = (4, 8)  # of rows in a block, to repay panels from the second-level cache and from beyond
     run: int = 1024  # elements along memory in a block of a loop's innermost axis
+    least_block: int = 1000  # cycles, to repay the calls of its members
     short_step: int = 16  # an axis whose step covers fewer elements counts as innermost
     granules: tuple[int, int] = (16, 64)  # of such an axis, and of one whose step is one element
     slack: int = 4  # a block of so many granules is rounded to them, and one so many times too short is refused

@@ -35,9 +35,12 @@ class Panels:
         spec = self.spec
         with self.b.loop(*columns, self.width) as first:
             left = columns[1] - first
-            both = spec.has_whole and spec.edge_vectors
-            for whole in self.b.cases(left >= self.width) if both else [spec.has_whole]:
-                yield Panel(first, self.tiling.vectors, None) if whole else Panel(first, spec.edge_vectors, left)
+            for whole in self.b.cases(left >= self.width) if spec.has_whole and spec.edges else [spec.has_whole]:
+                yield from [Panel(first, self.tiling.vectors, None)] if whole else self._edges(first, left, spec.edges)
+
+    def _edges(self, first: Index, left: Index, widths: tuple[int, ...]) -> Iterator[Panel]:
+        for fits in self.b.cases(left <= widths[0] * self.lanes) if widths[1:] else [True]:
+            yield from [Panel(first, widths[0], left)] if fits else self._edges(first, left, widths[1:])
 
     def _runs(self, outer: Point, depth: Range) -> Iterator[tuple[Point, Range]]:
         """Gives the range of the innermost summed axis, inside loops over the others. `depth` bounds the outermost."""

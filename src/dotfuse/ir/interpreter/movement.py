@@ -38,6 +38,11 @@ def _constant(node: Node) -> Array:
     return node.attrs["value"]
 
 
+@rule("size")
+def _size(node: Node) -> Array:
+    return np.array(int(node.attrs["value"]), node.dtype)
+
+
 @rule("iota")
 def _iota(node: Node) -> Array:
     return np.broadcast_to(converted(counting(node.shape, node.attrs["dim"]), node.dtype), node.shape)

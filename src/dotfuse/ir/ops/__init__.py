@@ -26,6 +26,7 @@ from dotfuse.ir.ops.movement import (
     parameter,
     reshape,
     reverse,
+    size,
     slice_,
     transpose,
     window,
@@ -39,5 +40,5 @@ __all__ = [
     "concatenate", "conditional", "constant", "convert", "convolution", "dot", "dynamic_slice", "dynamic_update_slice",
     "elementwise", "fma", "gather", "get_tuple_element", "iota", "lookup", "pad", "parameter", "reduce",
     "reduce_precision", "reduce_window", "reshape", "results", "reverse", "scan", "scatter", "select",
-    "select_and_scatter", "slice_", "sort", "topk", "transpose", "update", "while_loop", "window",
+    "select_and_scatter", "size", "slice_", "sort", "topk", "transpose", "update", "while_loop", "window",
 ]  # fmt: skip

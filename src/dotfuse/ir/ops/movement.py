@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dotfuse.ir.graph import Node
-from dotfuse.ir.layout import Layout
+from dotfuse.ir.layout import Layout, ceil_div
 from dotfuse.ir.ops.table import array_type, bad_shape, check_dims, check_reach, check_same_dtype, listed, op
-from dotfuse.ir.types import ArrayType, DType
+from dotfuse.ir.types import S64, ArrayType, DType
 
 Ints = Sequence[int]
 
@@ -30,6 +30,12 @@ def iota(*, dtype: DType, shape: Ints, dim: int) -> Node:
     found = array_type(dtype, shape)
     check_dims("iota", [dim], len(shape))
     return Node("iota", (), [found], {"dtype": dtype, "shape": found.shape, "dim": dim})
+
+
+@op("size")
+def size(*, value: int) -> Node:
+    """Not in HLO: a size that is known only at a call, as a scalar."""
+    return Node("size", (), [ArrayType(S64, ())], {"value": value})
 
 
 @op("broadcast")
@@ -65,9 +71,9 @@ def slice_(x: Node, *, starts: Ints, limits: Ints, strides: Ints) -> Node:
     if not fits or not len(starts) == len(limits) == len(strides) == x.rank:
         raise bad_shape(f"cannot slice {x.type} from {list(starts)} to {list(limits)} by {list(strides)}")
     check_reach("slice", strides)
-    shape = tuple(len(range(*bounds[:3])) for bounds in ranges)
+    shape = [ceil_div(limit - start, stride) for start, limit, stride, _ in ranges]
     attrs = {"starts": tuple(starts), "limits": tuple(limits), "strides": tuple(strides)}
-    return Node("slice", [x], [ArrayType(x.dtype, shape)], attrs)
+    return Node("slice", [x], [array_type(x.dtype, shape)], attrs)
 
 
 @op("reverse")

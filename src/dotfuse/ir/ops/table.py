@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from dotfuse.errors import DTypeError, LimitError, ShapeError
 from dotfuse.ir.graph import Graph, Node, current_source
+from dotfuse.ir.sizes import Size
 from dotfuse.ir.types import ALL, MAX_ELEMENTS, MAX_RANK, ArrayType, DType
 
 Constructor = TypeVar("Constructor", bound=Callable[..., Node])
@@ -35,7 +36,7 @@ def bad_dtype(cause: str) -> DTypeError:
 
 def array_type(dtype: DType, shape: Iterable[int]) -> ArrayType:
     """A checked type, for ops that take it from their attributes or may grow their operand."""
-    found = ArrayType(dtype, tuple(map(int, shape)))
+    found = ArrayType(dtype, tuple([size if type(size) is Size and size > 1 else int(size) for size in shape]))
     if dtype not in ALL:
         raise bad_dtype(f"the element type {dtype} is not supported")
     if len(found.shape) > MAX_RANK:

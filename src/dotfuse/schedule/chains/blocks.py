@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dotfuse.ir.layout import ceil_div
+from dotfuse.ir.sizes import guessing, quotient, typical
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import Access, Axis, Nest
 from dotfuse.program.steps import Space
@@ -35,10 +36,11 @@ def shrunk(nests: Sequence[Nest], private: set[Buffer], sizes: tuple[int, ...]) 
         if access.buffer is None or (owner := access.buffer.owner) not in private:
             return access
         offset, strides, nbytes = access.offset, access.strides, owner.nbytes
-        for axis in sorted(range(len(sizes)), key=lambda axis: -access.strides[axis]):
+        for axis in sorted(range(len(sizes)), key=lambda axis: -typical(access.strides[axis])):
             old, new = access.strides[axis] * sizes[axis], access.strides[axis] * nest.sizes[axis]
-            offset = offset // old * new + offset % old
-            strides = tuple(stride // old * new if stride % old == 0 else stride for stride in strides)
+            outer, inner = divmod(offset, old)
+            offset = outer * new + inner
+            strides = tuple(stride if (steps := quotient(stride, old)) is None else steps * new for stride in strides)
             nbytes = ceil_div(nbytes, old * access.dtype.itemsize) * new * access.dtype.itemsize
         return Access(small.setdefault(owner, Buffer(nbytes, Space.BLOCK)), access.dtype, offset, strides)
 
@@ -47,6 +49,7 @@ def shrunk(nests: Sequence[Nest], private: set[Buffer], sizes: tuple[int, ...]) 
     return [replace(nest, accesses=tuple(shrink(nest, access) for access in nest.accesses)) for nest in nests]
 
 
+@guessing
 def with_prefetches(nests: Sequence[Nest], rank: int, context: ScheduleContext) -> list[Nest]:
     """Members take turns to wait for memory and to compute. So one that computes asks for what the others will need.
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import per_call, typical, varies
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import ROW, Access, Nest
 from dotfuse.schedule.context import ScheduleContext
@@ -47,27 +48,25 @@ def byte_stride(access: Access, place: Place) -> int:
 
 
 def choose_grid(members: Sequence[Nest], dims: Sequence[SharedAxis], work: float, context: ScheduleContext) -> Grid:
-    shared, tasks = _shared_bytes(members), task_count(work, context)
-    threads, costs, caches = min(tasks, context.threads), context.costs.chains, context.caches
-    plenty = context.costs.threads.tasks_each * threads
-    has_products = any(nest.tiling for nest in members)
-    wanted = max(
-        ceil_div(shared, int(caches.l2 * costs.l2_share if has_products else caches.l1 * costs.l1_share)), tasks
-    )
+    shared, costs, caches = _shared_bytes(members), context.costs.chains, context.caches
+    threads = min(task_count(work, context), context.threads)
+    room = int(caches.l2 * costs.l2_share if any(nest.tiling for nest in members) else caches.l1 * costs.l1_share)
     tiles = costs.tiles[_panel_bytes(members, dims, 1) > _panel_room(context)]
     count, block, made = 1, dims[0].size, 1
     for number, dim in enumerate(dims):
-        granule, least = _block_limits(members, dim, tiles, context)
-        parts = min(ceil_div(wanted, made), max(dim.size // least, 1))
-        if made * parts < plenty:
-            parts = round_up(parts, threads // math.gcd(made, threads))
-        if parts == 1:
-            break
-        count, block = number + 1, ceil_div(dim.size, parts)
-        if block >= costs.slack * granule or (parts * made >= plenty and block > 1):
-            block = min(round_up(block, granule), dim.size)
-        if block > 1:
-            break
+        limits, sizes = (*_block_limits(members, dim, tiles, context), room), (dim.size, made, shared, work)
+        if varies(*sizes):
+            # Any size may be small in some call, so the cut goes as deep as each block still has enough to do.
+            if number and (work < costs.least_block * made or dim.size < limits[1]):
+                break
+            count, (block,) = number + 1, per_call(_block, sizes, limits, context)
+        else:
+            (best,) = _block(sizes, limits, context)
+            if best == dim.size and _parts(sizes, limits, context) == 1:
+                break
+            count, block = number + 1, best
+            if block > 1:
+                break
         made *= dim.size
     dims = dims[:count]
     share = block / math.prod(dim.size for dim in dims)
@@ -77,6 +76,23 @@ def choose_grid(members: Sequence[Nest], dims: Sequence[SharedAxis], work: float
     if costs.slack * block < _block_limits(members, dims[-1], 0, context)[1] and block < dims[-1].size:
         time = math.inf  # runs this short would waste lanes and cache lines
     return Grid(dims, block, 1 / (time * threads), shared * share, _panel_bytes(members, dims, block), thin)
+
+
+def _parts(sizes: tuple[int, ...], limits: tuple[int, int, int], context: ScheduleContext) -> int:
+    (size, made, shared, work), (_, least, room) = sizes, limits
+    threads = min(tasks := task_count(work, context), context.threads)
+    parts = min(ceil_div(max(ceil_div(shared, room), tasks), made), max(size // least, 1))
+    is_plenty = made * parts >= context.costs.threads.tasks_each * threads
+    return parts if is_plenty else round_up(parts, threads // math.gcd(made, threads))
+
+
+def _block(sizes: tuple[int, ...], limits: tuple[int, int, int], context: ScheduleContext) -> tuple[int]:
+    """From a dim's size, the blocks that outer dims make, the shared bytes and the cycles."""
+    (size, made, _, work), granule, parts = sizes, limits[0], _parts(sizes, limits, context)
+    block = ceil_div(size, parts)
+    is_plenty = made * parts >= context.costs.threads.tasks_each * min(task_count(work, context), context.threads)
+    is_rounded = block >= context.costs.chains.slack * granule or (is_plenty and block > 1)
+    return (min(round_up(block, granule), size) if is_rounded else block,)
 
 
 def pays(grid: Grid, before: Grid | None, context: ScheduleContext) -> bool:
@@ -124,11 +140,11 @@ def _block_limits(members: Sequence[Nest], dim: SharedAxis, tiles: int, context:
     for nest, (axis, step) in zip(members, dim.places, strict=True):
         if nest.tiling and nest.roles[axis] == ROW:
             height = tallest(nest.tiling.vectors, context.target)
-            rows = step * math.prod(nest.sizes[inner] for inner in nest.axes(ROW) if inner > axis)
+            rows = typical(step * math.prod(nest.sizes[inner] for inner in nest.axes(ROW) if inner > axis))
             granule, least = max(granule, height // math.gcd(height, rows)), max(least, ceil_div(tiles * height, rows))
         elif not nest.tiling:
             # The member's largest stride tells how much memory one step of the dim covers.
-            run = max(abs(access.strides[axis]) * step for access in nest.accesses)
+            run = max(typical(abs(access.strides[axis]) * step) for access in nest.accesses)
             inner = math.prod(nest.sizes[axis + 1 :]) * step
             if min(run, inner) < costs.short_step:
                 granule = max(granule, costs.granules[run <= 1])

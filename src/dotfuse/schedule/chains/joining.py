@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from dotfuse.ir.sizes import common_factor, guessing, never_exceeds, quotient
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.items import Blocked, Item
 from dotfuse.nests.nest import FREE, ROW, Access, Nest, Packing, Product
@@ -39,8 +40,10 @@ class _Chain:
         if not self.dims or not _may_be_chained(nest) or len(self.members) >= MAX_NESTS:
             return False
         dims = _shared_dims(self.members, self.dims, nest)
-        if not dims:
-            return False
+        return bool(dims) and self._prepend_if_it_pays(nest, dims, context)
+
+    @guessing
+    def _prepend_if_it_pays(self, nest: Nest, dims: list[SharedAxis], context: ScheduleContext) -> bool:
         members = [*self.members, nest]
         works = [*(self.works or [cycles(self.members[0], context)]), cycles(nest, context)]
         # A small result stays in cache anyway, and is no reason to cut much more work along an inner axis.
@@ -97,8 +100,8 @@ def _shared_dims(members: Sequence[Nest], dims: Sequence[SharedAxis], nest: Nest
         if place is None:
             continue
         room = nest.sizes[place[0]] // place[1]
-        if room % dim.size:
-            if (common := math.gcd(room, dim.size)) > 1:
+        if quotient(room, dim.size) is None:
+            if (common := common_factor(room, dim.size)) != 1:
                 pending += dim.split(common)[::-1]
         elif all(
             byte_stride(theirs, dim.places[number]) == byte_stride(ours, place)
@@ -118,8 +121,8 @@ def _is_indexed(nest: Nest, buffer: Buffer) -> bool:
 def _place_with_stride(nest: Nest, access: Access, stride: int) -> Place | None:
     for axis in nest.axes(FREE + ROW):
         unit = access.strides[axis] * access.dtype.itemsize
-        if 0 < unit <= stride < unit * nest.sizes[axis] and stride % unit == 0:
-            return (axis, stride // unit) if nest.sizes[axis] % (stride // unit) == 0 else None
+        if unit > 0 and (step := quotient(stride, unit)) and step > 0 and never_exceeds(step + 1, nest.sizes[axis]):
+            return None if quotient(nest.sizes[axis], step) is None else (axis, step)
     return None
 
 
@@ -128,23 +131,28 @@ def _is_separable(nest: Nest, access: Access, place: Place, size: int) -> bool:
     stride, width = byte_stride(access, place), access.dtype.itemsize
     if stride <= 0:
         return False
-    low = access.offset * width % (stride * size)
+    low = divmod(access.offset * width, stride * size)[1]
     high = low + width
     for axis, count in enumerate(nest.sizes):
         step = access.strides[axis] * width
         if axis == place[0]:
             count = place[1]
-        if step % (stride * size):
+        if quotient(step, stride * size) is None:
             low, high = low + min(step, 0) * (count - 1), high + max(step, 0) * (count - 1)
-    return low >= 0 and high <= stride
+    return never_exceeds(0, low) and never_exceeds(high, stride)
+
+
+@guessing
+def _schedule(grid: Grid, work: float, context: ScheduleContext) -> ChainSchedule:
+    is_small = work < context.costs.threads.hand_over and grid.working_set * grid.blocks < context.caches.l2
+    return ChainSchedule(grid.blocks > 1 and not is_small, grid.block, True, True)
 
 
 def _finished(chain: _Chain, context: ScheduleContext, uses: Counter[Buffer]) -> list[Item]:
     grid, nests = chain.grid, chain.members[::-1]
     if grid is None:
         return [chain.last]
-    is_small = sum(chain.works) < context.costs.threads.hand_over and grid.working_set * grid.blocks < context.caches.l2
-    schedule = context.chosen(ChainSchedule(grid.blocks > 1 and not is_small, grid.block, True, True))
+    schedule = context.chosen(_schedule(grid, sum(chain.works), context))
     if not schedule.blocked:
         return list(nests)
     grid = grid._replace(block=schedule.block)
@@ -167,6 +175,7 @@ def _finished(chain: _Chain, context: ScheduleContext, uses: Counter[Buffer]) ->
     ]
 
 
+@guessing
 def _repacks(nest: Nest, places: Sequence[Place], written: set[Buffer], grid: Grid) -> bool:
     """Whether many blocks would each pack the same panels, from memory that is ready before the chain starts."""
     if not (nest.tiling and nest.reduction and nest.tiling.packing is Packing.IN_TASK):

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div
+from dotfuse.ir.sizes import guessing, per_call, varies
 from dotfuse.nests.nest import FREE, SUMMED, Axis, Nest
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.schedule.body import Body, Kernel, body_of
@@ -51,6 +52,7 @@ def plan_loop(nest: Nest, context: ScheduleContext) -> Kernel:
     return _kernel(nest, schedule, parameters, context)
 
 
+@guessing
 def _schedule(
     nest: Nest, staged: tuple[int, ...], one_lane: bool, work: float, is_tiny: bool, context: ScheduleContext
 ) -> LoopSchedule:
@@ -74,7 +76,7 @@ def _schedule(
         granules[lanes.axis :] = [steps * lanes.step, *nest.sizes[lanes.axis + 1 : len(free)]]
     if staged:
         granules[-2:] = [costs.loops.stage_side] * 2
-    blocks = cut(nest.sizes[: len(free)], granules, 1 if nest.serial else task_count(work, context), context)
+    blocks = per_call(_blocks, (0 if nest.serial else work, *nest.sizes[: len(free)]), tuple(granules), context)
 
     # A transposed block's short rows would each start and end with part of a line, which is slow without masks.
     ragged = (
@@ -83,7 +85,9 @@ def _schedule(
     stores = Stores.INTERLEAVED if _take_turns(nest, lanes) else Stores.PLAIN
     stores = Stores.STREAMED if _streams(nest, lanes, context) and not (is_tiny or ragged) else stores
     avoids_masks, is_wide = not (target.has_masks or staged), lanes.collapsed or one_lane
-    if lanes.step == length if is_wide else shaped and avoids_masks and length < lanes.tail_step:
+    if varies(length):
+        tail = Tail.MASKED
+    elif lanes.step == length if is_wide else shaped and avoids_masks and length < lanes.tail_step:
         tail = Tail.EXACT
     else:
         overlaps = avoids_masks and stores is not Stores.STREAMED and length >= lanes.tail_step
@@ -92,6 +96,10 @@ def _schedule(
     side = max(math.isqrt(int(room / _staged_bytes(nest, staged))) // costs.loops.stage_side, 1) if staged else 0
     unrolled, prefetched = bool(summed) and not is_long_sum(nest, costs), () if along else _far_rows(nest, context)
     return LoopSchedule(lanes, tail, stores, unrolled, staged, side * costs.loops.stage_side, prefetched, blocks)
+
+
+def _blocks(sizes: tuple[int, ...], granules: tuple[int, ...], context: ScheduleContext) -> tuple[int, ...]:
+    return cut(sizes[1:], granules, task_count(sizes[0], context), context)
 
 
 def _kernel(nest: Nest, schedule: LoopSchedule, parameters: Parameters, context: ScheduleContext) -> Kernel:
@@ -165,6 +173,8 @@ def _with_strides_built_in(body: Body, nest: Nest, axis: int) -> Body:
     """Collapsed lanes need the stride of their outer axis in the code, however large, to find their pattern."""
     operands = tuple(
         operand._replace(strides=(*operand.strides[:axis], access.strides[axis], *operand.strides[axis + 1 :]))
+        if not varies(access.strides[axis])
+        else operand
         for operand, access in zip(body.operands, nest.accesses, strict=True)
     )
     return body._replace(operands=operands)
@@ -177,6 +187,7 @@ def _can_store_lanes(nest: Nest) -> bool:
     return bool(nest.output.strides[last]) and last not in nest.varies(shifts)
 
 
+@guessing
 def _staged(nest: Nest, core: CoreCosts) -> tuple[Nest, tuple[int, ...]]:
     """Find the loads that are contiguous along another axis than the stores, and move that axis next to last."""
     last = len(nest.sizes) - 1

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import varies
 from dotfuse.nests.nest import FREE, SUMMED, Nest
 from dotfuse.schedule.cost import epilogue_cost, terms_cost
 from dotfuse.schedule.loops.order import is_long_sum
@@ -83,11 +84,11 @@ def _collapsed(nest: Nest, last: int, vector: int, costs: Costs) -> Lanes | None
         dense = all(o.strides[axis] * nest.sizes[axis] == inner == o.strides[axis - 1] for o in outputs)
         # A load whose lanes would lie far apart is better off with one short row at a time.
         near = all(abs(a.strides[axis - 1]) <= costs.core.near * inner for a in nest.accesses if a.buffer)
-        if not dense or not near or inner > 2 * vector or (axis == last and inner % vector == 0):
+        if varies(inner) or not dense or not near or inner > 2 * vector or (axis == last and inner % vector == 0):
             break
         step = vector // math.gcd(inner, vector)
         step *= max(2 * vector // (step * inner), 1)
-        if size * inner > most or size > 2 * vector:
+        if varies(size) or size * inner > most or size > 2 * vector:
             return Lanes(axis - 1, step, step, last - axis + 1) if step * inner <= most else best
         best = Lanes(axis - 1, size, size, last - axis + 1)
     return best

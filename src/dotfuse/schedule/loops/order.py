@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+from dotfuse.ir.sizes import guessing, keep_below, typical, varies
 from dotfuse.nests.nest import FREE, SUMMED, Nest, Reduce, outermost_first
 from dotfuse.schedule.context import ScheduleContext
-from dotfuse.schedule.split import split_sum
+from dotfuse.schedule.split import can_split, split_sum
 from dotfuse.targets.costs import Costs
 
 
@@ -14,6 +15,7 @@ class SumSchedule(NamedTuple):
     interleaved: bool = False  # whether a part is every `parts`th term, rather than a run
 
 
+@guessing
 def arrange(nest: Nest, costs: Costs) -> Nest:
     """The axes in the order in which the loops should run."""
     free, summed = outermost_first(nest.axes(FREE), nest.output), nest.axes(SUMMED)
@@ -30,13 +32,15 @@ def arrange(nest: Nest, costs: Costs) -> Nest:
 
 
 def is_long_sum(nest: Nest, costs: Costs) -> bool:
-    return nest.extent(SUMMED) > costs.sums.unrolled
+    length = nest.extent(SUMMED)
+    return varies(length) or length > costs.sums.unrolled
 
 
 def _is_ordered(nest: Nest) -> bool:
     return isinstance(nest.reduction, Reduce) and nest.reduction.ordered
 
 
+@guessing
 def runs_along(nest: Nest, summed: list[int], costs: Costs) -> bool:
     """Whether lanes should run along the last summed axis, and be combined at the end."""
     if not nest.reduction or _is_ordered(nest) or not is_long_sum(nest, costs) or _looks_up_rows(nest, costs):
@@ -58,6 +62,7 @@ def _looks_up_rows(nest: Nest, costs: Costs) -> bool:
     )
 
 
+@guessing
 def _schedule(nest: Nest, along: bool, costs: Costs) -> SumSchedule:
     length, results, sums = nest.extent(SUMMED), nest.extent(FREE), costs.sums
     if length < 2 * sums.column_run or length * results < 2 * sums.run:
@@ -78,10 +83,15 @@ def split_long_sums(nest: Nest, context: ScheduleContext) -> list[Nest]:
         return [nest]
     along = runs_along(nest, nest.axes(SUMMED), costs)
     schedule = context.chosen(_schedule(nest, along, costs))
-    if schedule.parts == 1:
+    length = nest.extent(SUMMED)
+    keep_below(length, max(costs.sums.growth * typical(length), costs.sums.run))
+    if schedule.parts == 1 or not can_split(nest, schedule.parts, interleaved=schedule.interleaved):
         return [nest]
     parts, merge = split_sum(nest, schedule.parts, interleaved=schedule.interleaved)
-    if not (along or schedule.interleaved) and parts[0].extent(SUMMED) < costs.sums.column_runs * costs.sums.column_run:
+    if (
+        not (along or schedule.interleaved)
+        and typical(parts[0].extent(SUMMED)) < costs.sums.column_runs * costs.sums.column_run
+    ):
         return [*(arrange(part, costs) for part in parts), *split_long_sums(merge, context)]
     return [piece for part in (*parts, merge) for piece in split_long_sums(part, context)]
 

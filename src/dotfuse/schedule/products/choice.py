@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import fixed, guessing, varies
 from dotfuse.ir.types import S8, S16, U8, DType
 from dotfuse.nests.items import Item, Mirror
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Store, Tiling, outermost_first
@@ -15,7 +16,7 @@ from dotfuse.schedule.loops.order import split_long_sums
 from dotfuse.schedule.products.factors import extracted, helper_info, is_compressed, is_contiguous, sources, volume
 from dotfuse.schedule.products.tiles import MANY_ROWS, heights, panel_width, tallest, usual_width
 from dotfuse.schedule.products.untiled import as_loops, loop_cycles
-from dotfuse.schedule.split import split_sum
+from dotfuse.schedule.split import can_split, split_sum
 from dotfuse.targets.costs import Costs, SumCosts
 from dotfuse.targets.families import Mac, Target
 
@@ -73,6 +74,7 @@ def prepare_product(nest: Nest, context: ScheduleContext) -> Sequence[Item]:
     ]
 
 
+@guessing
 def _schedule(nest: Nest, ways: dict[bool, _Sides], context: ScheduleContext) -> ProductSchedule:
     options = [_tiled(nest, sides, swapped, context) for swapped, sides in ways.items()]
     cycles, best = min(options, key=lambda option: option[0], default=(0, ProductSchedule(False)))
@@ -105,6 +107,7 @@ def _sides(nest: Nest, swapped: bool, target: Target) -> _Sides | None:
     return _Sides((lhs, rhs), [axis for axis in free if axis not in right][-MAX_ROW_AXES:], columns[-1], mac, *types)
 
 
+@guessing
 def _with_tiles(nest: Nest, sides: _Sides, schedule: ProductSchedule, costs: Costs) -> Nest:
     assert isinstance(nest.reduction, Product)
     total, stored, packed = nest.reduction.dtype, nest.terms[sides.inputs[1]].dtype, sides.column_type
@@ -126,11 +129,13 @@ def _in_short_runs(nest: Nest, context: ScheduleContext) -> list[Nest]:
     )
     # Parts would take the product out of its chain, without which these rows could not be stored at all.
     needs_chain = rows is not None and rows.space is Space.ARENA and rows.nbytes >= UNSTORABLE_BYTES
-    return _in_parts(nest.merged(), parts, context) if parts > 1 and not needs_chain else [nest]
+    return _in_parts(nest.merged(), fixed(parts), context) if parts > 1 and not needs_chain else [nest]
 
 
 def _in_parts(nest: Nest, count: int, context: ScheduleContext) -> list[Nest]:
     """Only the outermost summed axis is cut, so a part may still be too long."""
+    if not can_split(nest, count):
+        return [nest]
     parts, merge = split_sum(nest, count)
     return [*(run for part in parts for run in _in_short_runs(part, context)), *split_long_sums(merge, context)]
 
@@ -178,7 +183,8 @@ def _tiled(nest: Nest, sides: _Sides, swapped: bool, context: ScheduleContext) -
         [a.buffer for a in sources(nest, rhs) if a.buffer],
     )
 
-    is_constant = all(buffer.space is Space.CONSTANT for buffer in buffers)
+    places = (number for access in sources(nest, rhs) for number in (access.offset, *access.strides))
+    is_constant = all(b.space is Space.CONSTANT for b in buffers) and not varies(k, volume(nest, rhs), *places)
     if is_constant and not is_compressed(nest, rhs, costs) and not nest.reduction.symmetric:
         # One width for every number of rows, so that a weight is packed once.
         packing, vectors, copying = Packing.AHEAD, panel_width(MANY_ROWS, width, target), 0.0

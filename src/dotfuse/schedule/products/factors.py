@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from dotfuse.ir.layout import Layout, ceil_div, dense_strides, round_up
+from dotfuse.ir.sizes import guessing
 from dotfuse.ir.types import ArrayType, DType
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import COLUMN, FREE, SUMMED, Access, Axis, Nest, Packing
@@ -25,6 +26,7 @@ def volume(nest: Nest, term: int) -> int:
     return math.prod(nest.sizes[axis] for axis in nest.varies([term]))
 
 
+@guessing
 def is_compressed(nest: Nest, term: int, costs: Costs) -> bool:
     """Whether a factor is made from much less memory than it would fill, as quantised weights are."""
     read = sum(map(nest.footprint, sources(nest, term)))
@@ -36,6 +38,7 @@ def helper_info(nest: Nest, kind: str, reason: str, written: Access) -> KernelIn
     return KernelInfo(kind, results=(ArrayType(written.dtype, shape),), sources=nest.info.sources[:1], reason=reason)
 
 
+@guessing
 def extracted(nest: Nest, side: int, dtype: DType, along: int) -> tuple[Nest, Nest]:
     """A nest that stores one factor as `dtype`, with the axis `along` innermost, and the product that reads it."""
     assert nest.reduction

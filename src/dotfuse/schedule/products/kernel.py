@@ -5,6 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import fixed, guessing, largest, per_call, quotient, typical, value_of, varies
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.schedule.body import Body, Kernel, body_of
@@ -58,7 +59,7 @@ class Lookahead(NamedTuple):
 class PanelSpec(NamedTuple):
     tiling: Tiling
     has_whole: bool
-    edge_vectors: int  # in the last panel if it is short of columns, else 0
+    edges: tuple[int, ...]  # the vectors that the last panel can have, where it is short of columns
     leftover: int  # factors along the innermost summed axis that do not fill a step
     transposes: bool
     ragged: bool  # whether the last square that is transposed can be short
@@ -93,7 +94,7 @@ def _heights(nest: Nest, context: ScheduleContext) -> tuple[int, int]:
     assert nest.tiling
     m, vectors, target = nest.extent(ROW), nest.tiling.vectors, context.target
     if not context.specialise:
-        return usual_heights(m, vectors, target)
+        return usual_heights(max(typical(m), tallest(vectors, target)) if varies(m) else m, vectors, target)
     # With their stride in the code, all rows share one register, and a few more fit in a tile.
     if nest.roles.count(ROW) == 1 and MAX_ROWS < m <= tallest(vectors, target, 2 * MAX_ROWS):
         return m, 0
@@ -102,6 +103,7 @@ def _heights(nest: Nest, context: ScheduleContext) -> tuple[int, int]:
     ]
 
 
+@guessing
 def _schedule(nest: Nest, work: float, context: ScheduleContext) -> TileSchedule:
     tiling = nest.tiling
     assert tiling
@@ -117,7 +119,11 @@ def _schedule(nest: Nest, work: float, context: ScheduleContext) -> TileSchedule
         * (costs.packing.far_factor if far else 1)
     )
     restart = costs.memory.restart * (far and in_place and blocked)
-    blocks = Blocks(*task_shape(nest, Work(work, copying, restart), height, most_panels, blocked, context), depth)
+    is_triangle = isinstance(nest.reduction, Product) and nest.reduction.symmetric
+    tiles = height, tiling.columns(context.target), typical(most_panels), tiling.packed.itemsize
+    how = Work(*tiles, blocked, is_triangle, bool(nest.reduction), copying, restart)
+    batch, rows, panels = per_call(task_shape, (work, *map(nest.extent, FREE + ROW + COLUMN + SUMMED)), how, context)
+    blocks = Blocks(batch, rows, panels, depth)
 
     is_dense = all(0 < access.strides[-1] <= tiling.columns(context.target) for access in loads)
     if in_place and (is_compressed(nest, second_factor(nest), costs) or (far and is_dense)):
@@ -136,17 +142,20 @@ def _kernel(nest: Nest, schedule: TileSchedule, parameters: Parameters, context:
     batch, m, n = (nest.extent(role) for role in (FREE, ROW, COLUMN))
     columns, rows = blocks.panels * tiling.columns(context.target), round_up(blocks.rows, tile.height)
     tasks = ceil_div(batch, blocks.batch) * ceil_div(m, rows) * ceil_div(n, columns)
-    depths, blocked = [blocks.depth, *(nest.sizes[axis] for axis in summed[1:])], blocks.depth < nest.sizes[summed[0]]
+    depths, blocked = [blocks.depth, *(nest.sizes[axis] for axis in summed[1:])], _is_blocked(nest, blocks)
     panel, strides = panel_strides(nest, depths, context.target)
     block_bytes, is_tall = blocks.panels * panel * tiling.packed.itemsize, tile.height > MAX_ROWS
     sums_offset = round_up(block_bytes, costs.memory.line) if tiling.packing is Packing.IN_TASK else 0
 
     lookahead = _lookahead(nest, schedule, block_bytes, tasks, parameters, context)
     short_run = (
-        len(summed) > 1 and nest.sizes[-1] <= costs.sums.unrolled and is_compressed(nest, second_factor(nest), costs)
+        len(summed) > 1
+        and not varies(nest.sizes[-1])
+        and nest.sizes[-1] <= costs.sums.unrolled
+        and is_compressed(nest, second_factor(nest), costs)
     )
-    fixed = summed[-1:] * short_run + nest.axes(ROW) * is_tall
-    body = body_of(nest, parameters, {nest.roles.index(COLUMN): costs.core.near}, fixed)
+    built_in = summed[-1:] * short_run + nest.axes(ROW) * is_tall
+    body = body_of(nest, parameters, {nest.roles.index(COLUMN): costs.core.near}, built_in)
     task = TaskSpec(
         free(blocks.batch),
         m if is_tall else free(rows),
@@ -160,23 +169,37 @@ def _kernel(nest: Nest, schedule: TileSchedule, parameters: Parameters, context:
     summary = f"panels of {tiling.columns(context.target)} columns"
     if isinstance(nest.reduction, Product):
         summary = f"tiles of {tile.height}x{tiling.columns(context.target)}, panels {tiling.packing.value}"
-        summary += f", blocks of {min(rows, m)}x{min(columns, n)}x{math.prod(depths)}"
+        summary += f", blocks of {_within(rows, m)}x{_within(columns, n)}x{math.prod(depths)}"
         summary += ", one triangle" * nest.reduction.symmetric
     spec = ContractionSpec(body, tile, _panel_spec(nest, schedule, context), task, lookahead)
     scratch_bytes = sums_offset + rows * columns * tiling.total.itemsize * blocked
     return Kernel(spec, tuple(parameters.values), tasks, scratch_bytes, summary)
 
 
+def _is_blocked(nest: Nest, blocks: Blocks) -> bool:
+    length = nest.sizes[nest.roles.index(SUMMED)]
+    return blocks.depth is not length if varies(length) else blocks.depth < length
+
+
+def _within(block: int, size: int) -> int:
+    return min(value_of(block), value_of(size))
+
+
 def _panel_spec(nest: Nest, schedule: TileSchedule, context: ScheduleContext) -> PanelSpec:
     tiling = nest.tiling
     assert tiling
-    lanes, (whole, rest) = (
-        context.target.lanes(tiling.total),
-        divmod(nest.extent(COLUMN), tiling.columns(context.target)),
+    lanes, n, columns = context.target.lanes(tiling.total), nest.extent(COLUMN), tiling.columns(context.target)
+    edges = [ceil_div(rest, lanes)] * bool(rest) if not varies(rest := n % columns) else range(1, tiling.vectors + 1)
+    whole_squares = context.specialise and quotient(nest.sizes[-1], lanes * tiling.depth) is not None
+    return PanelSpec(
+        tiling,
+        varies(n) or n >= columns,
+        tuple(edges),
+        fixed(nest.sizes[-1] % tiling.depth),
+        schedule.transposes,
+        schedule.transposes and not whole_squares,
+        schedule.panel_prefetch is PanelPrefetch.STREAM,
     )
-    ragged = schedule.transposes and (not context.specialise or nest.sizes[-1] % (lanes * tiling.depth) > 0)
-    streams, leftover = schedule.panel_prefetch is PanelPrefetch.STREAM, nest.sizes[-1] % tiling.depth
-    return PanelSpec(tiling, whole > 0, ceil_div(rest, lanes), leftover, schedule.transposes, ragged, streams)
 
 
 def _lookahead(
@@ -187,18 +210,16 @@ def _lookahead(
     tiling, following = nest.tiling, nest.accesses[nest.prefetches[0]].buffer
     assert tiling and following
     step_bytes = tiling.columns(context.target) * tiling.depth * tiling.packed.itemsize
-    step, threads = (
-        ceil_div(step_bytes, ceil_div(schedule.blocks.rows, schedule.tile.height)),
-        min(context.threads, tasks),
-    )
-    run = tasks + 1 if schedule.blocks.depth < nest.sizes[nest.roles.index(SUMMED)] else ceil_div(tasks, threads)
+    step = ceil_div(step_bytes, ceil_div(schedule.blocks.rows, schedule.tile.height))
+    threads = -largest([-tasks], -context.threads)
+    run = tasks + 1 if _is_blocked(nest, schedule.blocks) else ceil_div(tasks, threads)
     numbers = map(parameters.free, (step, block_bytes, run, following.nbytes // threads))
-    return Lookahead(ceil_div(step, context.costs.memory.line), *numbers)
+    return Lookahead(ceil_div(typical(step), context.costs.memory.line), *numbers)
 
 
 def _is_flat_sum(nest: Nest) -> bool:
     assert nest.tiling
-    if not nest.reduction or nest.tiling.packing is Packing.NONE or nest.sizes[-1] % nest.tiling.depth:
+    if not nest.reduction or nest.tiling.packing is Packing.NONE or quotient(nest.sizes[-1], nest.tiling.depth) is None:
         return False
     rows, summed = rows_of(nest), nest.axes(SUMMED)
     return len(summed) > 1 and all(rows.strides[a - 1] == rows.strides[a] * nest.sizes[a] for a in summed[1:])

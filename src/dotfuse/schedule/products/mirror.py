@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import typical
 from dotfuse.nests.nest import Nest
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.schedule.body import Body, Kernel, body_of
@@ -23,7 +24,7 @@ MIRROR_BAND = 64  # rows; whole lines of the narrowest type
 
 def plan_mirror(nest: Nest, context: ScheduleContext) -> Kernel:
     parameters, size = Parameters(), nest.sizes[-1]
-    is_shared = task_count(nest.footprint(nest.output) / context.costs.memory.bytes_per_cycle, context) > 1
+    is_shared = task_count(typical(nest.footprint(nest.output)) / context.costs.memory.bytes_per_cycle, context) > 1
     band = MIRROR_BAND if is_shared else round_up(size, MIRROR_BAND)
     spec = MirrorSpec(body_of(nest, parameters, {}), parameters.free(band))
     tasks = math.prod(nest.sizes[:-2]) * ceil_div(size, band)

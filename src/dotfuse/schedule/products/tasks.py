@@ -3,18 +3,24 @@
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
-from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Access, Nest, Packing, Product
+from dotfuse.nests.nest import COLUMN, ROW, SUMMED, Access, Nest, Packing
 from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import task_count
 from dotfuse.targets.costs import Costs
 
 
 class Work(NamedTuple):
-    """In cycles."""
+    """All that decides a product's tasks, apart from its sizes."""
 
-    total: float
-    copying: float  # of each element of a panel
-    restart: float  # at the start of each run of the second factor
+    height: int
+    columns: int
+    most_panels: int
+    packed_bytes: int  # of an element
+    is_blocked: bool  # along the sum
+    is_triangle: bool
+    multiplies: bool  # or else it only packs
+    copying: float  # cycles for each element of a panel
+    restart: float  # and at the start of each run of the second factor
 
 
 def rows_of(nest: Nest) -> Access:
@@ -73,33 +79,29 @@ def _fewest_panels(nest: Nest, context: ScheduleContext) -> int:
     return 1
 
 
-def task_shape(
-    nest: Nest, work: Work, height: int, most_panels: int, blocked: bool, context: ScheduleContext
-) -> tuple[int, int, int]:
-    """The batch entries, rows and panels of one task."""
-    assert nest.tiling
-    blocks, sharing, columns = context.costs.blocks, context.costs.threads, nest.tiling.columns(context.target)
-    batch, m, n, k = (nest.extent(role) for role in (FREE, ROW, COLUMN, SUMMED))
-    all_panels, tiles, wanted = ceil_div(n, columns), ceil_div(m, height), task_count(work.total, context)
+def task_shape(sizes: tuple[int, ...], work: Work, context: ScheduleContext) -> tuple[int, int, int]:
+    """The batch entries, rows and panels of one task, from the cycles and the extents of the product."""
+    (cycles, batch, m, n, k), blocks, sharing = sizes, context.costs.blocks, context.costs.threads
+    height, columns, most_panels, size = work.height, work.columns, work.most_panels, work.packed_bytes
+    all_panels, tiles, wanted = ceil_div(n, columns), ceil_div(m, height), task_count(cycles, context)
     threads, fewest_columns = min(wanted, context.threads), ceil_div(all_panels, most_panels)
-    fewest_rows = ceil_div(m * min(most_panels, all_panels) * columns, blocks.waiting_sums) if blocked else 1
-    if isinstance(nest.reduction, Product) and nest.reduction.symmetric:
+    fewest_rows = ceil_div(m * min(most_panels, all_panels) * columns, blocks.waiting_sums) if work.is_blocked else 1
+    if work.is_triangle:
         fewest_columns = max(fewest_columns, min(all_panels, 2 * wanted // batch))
     if fewest_columns * fewest_rows == 1 and (batch >= sharing.many_each * wanted or batch % wanted == 0):
         return ceil_div(batch, wanted), tiles * height, all_panels
 
-    size = nest.tiling.packed.itemsize
     options = []
     for column_cuts in {min(max(fewest_columns, cuts), all_panels) for cuts in _cuts(fewest_columns, threads, wanted)}:
         panels = ceil_div(all_panels, column_cuts)
-        for row_cuts in {min(cuts, tiles) for cuts in _cuts(fewest_rows, threads, wanted)} if nest.reduction else [1]:
+        for row_cuts in {min(cuts, tiles) for cuts in _cuts(fewest_rows, threads, wanted)} if work.multiplies else [1]:
             rows = ceil_div(tiles, row_cuts) * height
             down, across = ceil_div(m, rows), ceil_div(all_panels, panels)
             count = batch * down * across
             # Each task reads its rows and its panels once, and writes short runs if it is narrow.
             reading_rows = across * m * (k * size / blocks.row_bytes_per_cycle + blocks.short_write)
             moving = down * k * n * (work.copying + size / blocks.panel_bytes_per_cycle) + reading_rows
-            total = work.total + batch * (moving + down * across * k * work.restart) + count * sharing.task
+            total = cycles + batch * (moving + down * across * k * work.restart) + count * sharing.task
             largest = total / batch * min(rows / m, 1) * min(panels * columns / n, 1)
             time = min(ceil_div(count, threads) * largest, (total + largest * (threads - 1)) / threads)
             options.append((time + sharing.slow_core * largest * (threads > 1), rows, panels))

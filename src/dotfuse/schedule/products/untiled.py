@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from dotfuse.ir.layout import ceil_div
+from dotfuse.ir.sizes import guessing
 from dotfuse.nests.nest import FREE, SUMMED, Nest, Product
 from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.cost import terms_cost
@@ -36,6 +37,12 @@ def loop_cycles(nest: Nest, target: Target) -> float:
 
 
 def as_loops(nest: Nest, context: ScheduleContext) -> list[Nest]:
+    *copies, nest = _with_factors_copied(nest, context)
+    return [*copies, *split_long_sums(nest, context)]
+
+
+@guessing
+def _with_factors_copied(nest: Nest, context: ScheduleContext) -> list[Nest]:
     """A factor that is used many times is computed first, and laid out as the other one is."""
     assert isinstance(nest.reduction, Product)
     nest, before, costs = replace(nest, info=replace(nest.info, factors=nest.reduction.dtype)), [], context.costs
@@ -54,4 +61,4 @@ def as_loops(nest: Nest, context: ScheduleContext) -> list[Nest]:
         if gathered or (is_dear and points >= 2 * size):
             copy, nest = extracted(nest, side, nest.terms[term].dtype, inner if gathered else last)
             before.append(copy)
-    return [*before, *split_long_sums(nest, context)]
+    return [*before, nest]

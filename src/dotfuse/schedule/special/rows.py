@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import per_call, typical
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.program.steps import KernelInfo, Launch, PlacedArray
 from dotfuse.schedule.context import ScheduleContext
@@ -32,7 +33,7 @@ def other_dims(arrays: Sequence[PlacedArray], axis: int) -> list[RowDim]:
         if dim != axis and size > 1
     ]
     merged: list[RowDim] = []
-    for dim in sorted(dims, key=lambda dim: -abs(dim.strides[-1])):
+    for dim in sorted(dims, key=lambda dim: -abs(typical(dim.strides[-1]))):
         joins = merged and merged[-1].strides == tuple(dim.size * stride for stride in dim.strides)
         merged.append(RowDim(merged.pop().size * dim.size, dim.strides) if joins else dim)
     return merged
@@ -43,7 +44,7 @@ def share_rows(
 ) -> tuple[Rows, int]:
     """The rows and the number of tasks. Every task but the last has a multiple of `group` rows."""
     count = math.prod(dim.size for dim in dims)
-    per_task = round_up(ceil_div(count, task_count(count * row_cycles, context)), group)
+    (per_task,) = per_call(_rows_per_task, (count, row_cycles), group, context)
     rows = Rows(
         parameters.free(count),
         parameters.free(per_task),
@@ -51,6 +52,11 @@ def share_rows(
         tuple(tuple(map(parameters.stride, dim.strides)) for dim in dims),
     )
     return rows, ceil_div(count, per_task)
+
+
+def _rows_per_task(sizes: tuple[int, ...], group: int, context: ScheduleContext) -> tuple[int]:
+    count, row_cycles = sizes
+    return (round_up(ceil_div(count, task_count(count * row_cycles, context)), group),)
 
 
 def describe(kind: str, node: Node, operands: Sequence[PlacedArray], plan: str) -> KernelInfo:

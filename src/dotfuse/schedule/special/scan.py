@@ -8,6 +8,7 @@ import numpy as np
 
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import ceil_div, round_up
+from dotfuse.ir.sizes import typical
 from dotfuse.ir.types import F32, F64, DType
 from dotfuse.nests.terms import Formula, Term, constant_term, formula_of
 from dotfuse.program.parameters import Number, Parameters
@@ -59,19 +60,24 @@ def plan_scan(
         combiner = _without_drift(combiner)
     widest = max((term.dtype for term in combiner.terms[:count]), key=lambda dtype: dtype.itemsize)
     costs, best = context.costs.special, ScanSchedule()
-    if dims and dims[-1].size > 2 and set(dims[-1].strides[:count]) <= {0, 1} and set(dims[-1].strides[count:]) == {1}:
-        share = ceil_div(dims[-1].size, 1 if len(dims) > 1 else context.threads)
+    if (
+        dims
+        and typical(dims[-1].size) > 2
+        and set(dims[-1].strides[:count]) <= {0, 1}
+        and set(dims[-1].strides[count:]) == {1}
+    ):
+        share = ceil_div(typical(dims[-1].size), 1 if len(dims) > 1 else context.threads)
         best = ScanSchedule(width=min(STRIP_BYTES // widest.itemsize, round_up(share, context.costs.memory.line)))
-    elif node.size // length >= costs.scan_rows * context.threads:
+    elif typical(node.size // length) >= costs.scan_rows * context.threads:
         best = ScanSchedule(interleaved=costs.scan_rows)
     (width, interleaved), strips, row_cycles = context.chosen(best), None, costs.scan_element * length
     if width:
         columns, strides = dims.pop()
-        lanes = min(context.target.lanes(widest), 1 << (columns - 1).bit_length())
+        lanes = min(context.target.lanes(widest), 1 << (typical(columns) - 1).bit_length())
         dims.append(RowDim(ceil_div(columns, width), tuple(width * stride for stride in strides)))
         free, repeated = parameters.free, tuple(stride == 0 for stride in strides)
         strips = Strips(free(columns), free(width), free(dims[-1].size), lanes, repeated)
-        row_cycles = costs.scan_vector * length * ceil_div(min(width, columns), lanes)
+        row_cycles = costs.scan_vector * length * ceil_div(min(width, typical(columns)), lanes)
     rows, tasks = share_rows(dims, row_cycles, context, parameters, interleaved)
     steps = tuple(parameters.stride(array.strides[axis]) for array in arrays)
     spec = ScanSpec(combiner, dtypes, rows, parameters.free(length), steps, node.attrs["reverse"], interleaved, strips)

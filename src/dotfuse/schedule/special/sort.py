@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dotfuse.ir.graph import Node
 from dotfuse.ir.layout import round_up
+from dotfuse.ir.sizes import typical
 from dotfuse.ir.types import S32, S64, DType
 from dotfuse.nests.terms import Formula, Term, formula_of
 from dotfuse.program.parameters import Number, Parameters
@@ -63,7 +64,7 @@ def plan_sort(
     best = SortSchedule(isinstance(order, Key), fits, min(round_up(2 * kept, BLOCK), length))
     (is_keyed, is_packed, batch), costs = context.chosen(best), context.costs.special
     order, capacity = order if is_keyed else comparator, round_up(batch, BLOCK) + 2 * BLOCK
-    comparisons = batch * batch.bit_length()
+    comparisons = batch * typical(batch).bit_length()
     row_cycles = length + comparisons * (costs.key_comparison if is_keyed else costs.comparator) + costs.sort_row
     rows, tasks = share_rows(other_dims(arrays, axis), row_cycles, context, parameters)
     spec = SortSpec(
