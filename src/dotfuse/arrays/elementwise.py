@@ -15,6 +15,7 @@ from dotfuse.arrays.shapes import broadcast_together
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
 from dotfuse.ir.ops.table import bad_dtype
+from dotfuse.ir.sizes import varies
 from dotfuse.ir.types import F32, FLOATS, INTEGERS, NARROW_FLOATS, SIGNED, DType, signed_like
 
 
@@ -25,7 +26,7 @@ def working_type(dtype: DType) -> DType:
 
 def number(value: Any, dtype: DType) -> Node:
     """A scalar. An integer that does not fit wraps."""
-    if dtype not in INTEGERS:
+    if dtype not in INTEGERS or varies(value):
         return build.scalar(value, dtype)
     if not math.isfinite(value):
         raise bad_dtype(f"{value} is not an integer")

@@ -3,17 +3,27 @@
 A constant never changes, so a name stands for its value. No name is ever used again for another.
 """
 
+import ctypes
 import hashlib
 import itertools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+# By the id of a constant: itself, and the function and the arguments that made it.
+Recipes = dict[int, tuple[np.ndarray, Callable[..., np.ndarray], tuple[Any, ...]]]
 
 _NAMED_BY_CONTENT = 4096  # bytes
 _SAMPLES = 64  # enough to tell most weights of one shape apart
 
 _names: dict[int, tuple[Hashable, weakref.ref]] = {}  # by the id of the array that owns the memory
+_digests: dict[int, dict[Hashable, bytes]] = {}  # likewise
+_recipes: ContextVar[Recipes] = ContextVar("recipes")
 _serials = itertools.count()
 _derived: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 _interned: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
@@ -39,6 +49,37 @@ def name_of(array: np.ndarray) -> Hashable:
         return *layout, array.tobytes()
     owner = owner_of(array)
     return *layout, _named(owner, next(_serials)), array.ctypes.data - owner.ctypes.data
+
+
+def digest_of(array: np.ndarray) -> Hashable:
+    """As `name_of`, but the same in every process. It reads a large array once."""
+    if array.nbytes <= _NAMED_BY_CONTENT:
+        return array.dtype.name, array.shape, array.strides, hashlib.sha256(array.tobytes()).digest()
+    owner = owner_of(array)
+    if id(owner) not in _digests:
+        weakref.finalize(owner, _digests.pop, id(owner), None).atexit = False
+    known = _digests.setdefault(id(owner), {})
+    if (name := name_of(array)) not in known:
+        low, high = byte_bounds(array)
+        known[name] = hashlib.sha256((ctypes.c_char * (high - low)).from_address(low)).digest()
+    return array.dtype.name, array.shape, array.strides, known[name]
+
+
+@contextmanager
+def noting_recipes() -> Iterator[Recipes]:
+    token = _recipes.set({})
+    try:
+        yield _recipes.get()
+    finally:
+        _recipes.reset(token)
+
+
+def made(function: Callable[..., np.ndarray], *arguments: Any) -> np.ndarray:
+    """Make a constant from others, in such a way that a stored plan can make it again."""
+    array = function(*arguments)
+    if (recipes := _recipes.get(None)) is not None:
+        recipes.setdefault(id(array), (array, function, arguments))
+    return array
 
 
 def derived(recipe: Hashable, sources: Sequence[np.ndarray], make: Callable[[], np.ndarray]) -> np.ndarray:

@@ -65,6 +65,30 @@ class Layout(NamedTuple):
         return self.merged().strides in ((), (1,))
 
 
+class Indices(NamedTuple):
+    """As a `range` with a positive step, whose ends may vary."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.length - 1) * self.step
+
+    def at(self, inner: "Indices") -> "Indices":
+        return Indices(self.start + inner.start * self.step, inner.length, self.step * inner.step)
+
+
+def clamped(size: int, start: int | None, stop: int | None, step: int = 1) -> Indices:
+    """What Python's `[start:stop:step]` takes."""
+    low, high = (
+        default if end is None else max(end + size, 0) if end < 0 else min(end, size)
+        for end, default in ((start, 0), (stop, size))
+    )
+    return Indices(low, max(ceil_div(high - low, step), 0), step)
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 

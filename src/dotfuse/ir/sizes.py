@@ -23,6 +23,8 @@ _Int = int if TYPE_CHECKING else object  # a real subclass would give its value 
 
 # A smaller size is planned as if it were this, since it will grow. It is prime, so that nothing lines up by chance.
 LEAST_TYPICAL = 37
+GOOD_RANGE = 16  # a plan is taken to be good for sizes up to this many times larger or smaller than typical
+_RELATIONS = {"<": operator.lt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
 _is_guessing = ContextVar("is_guessing", default=False)
 
@@ -100,6 +102,19 @@ class Symbols:
             pairs = enumerate(zip(values, typicals, strict=True))
             self._computed[call] = tuple(self._atom(Atom(call, place, *pair)) for place, pair in pairs)
         return self._computed[call]
+
+    def take_guards(self) -> dict[tuple[int, str, int], None]:
+        taken, self.guards = self.guards, {}
+        return taken
+
+    def start_planning(self) -> None:
+        """From here on, sizes that are equal only by chance are told apart, unless the graph depends on that."""
+        self.sees_coincidences = self.is_pinned
+        for size in self.free.values():
+            length = size if size.value > 0 else -size
+            keep_below(length, GOOD_RANGE * length.typical)
+            if length.typical > GOOD_RANGE * LEAST_TYPICAL:
+                self.guards[length, ">=", length.typical // GOOD_RANGE] = None
 
     def size(self, terms: Terms) -> Any:
         """The one object for a polynomial. That is a plain number if it is constant."""
@@ -314,6 +329,11 @@ def varies(*numbers: Any) -> bool:
 def value_of(number: Any) -> Any:
     """In the call that is being planned. It leaves no guard."""
     return number.value if type(number) is Size else number
+
+
+def holds(a: int, relation: str, b: int) -> bool:
+    """Whether the call that is being planned passes a guard."""
+    return _RELATIONS[relation](value_of(a), value_of(b))
 
 
 def typical(number: Any) -> Any:

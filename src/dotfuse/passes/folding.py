@@ -3,7 +3,7 @@
 import numpy as np
 
 from dotfuse.ir import ops
-from dotfuse.ir.constants import derived
+from dotfuse.ir.constants import derived, made
 from dotfuse.ir.graph import Node, in_order
 from dotfuse.ir.sizes import varies
 from dotfuse.ir.types import FLOATS
@@ -24,8 +24,12 @@ def fold(node: Node) -> Replacement:
     if not _is_worth_folding(node):
         return None
     if node.size > SMALL:
-        return ops.constant(value=_shared_value(node))
-    return [ops.constant(value=np.asarray(result)) for result in _values(node)]
+        return ops.constant(value=made(_shared_value, node))
+    return [ops.constant(value=made(_small_value, node, number)) for number in range(len(node.types))]
+
+
+def _small_value(node: Node, number: int) -> np.ndarray:
+    return np.array(_values(node)[number])
 
 
 def _shared_value(node: Node) -> np.ndarray:

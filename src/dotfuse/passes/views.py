@@ -2,6 +2,8 @@
 
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
+from dotfuse.ir.layout import Indices
+from dotfuse.ir.sizes import never_exceeds
 from dotfuse.passes.patterns import as_repetition, long_dims, rebuilt, spread, squeezed
 from dotfuse.passes.rewrite import Replacement, Rules
 
@@ -70,9 +72,7 @@ def merge_slices(node: Node) -> Replacement:
         return x
     if x.op != "slice":
         return None
-    kept = [
-        outer[inner.start : inner.stop : inner.step] for outer, inner in zip(_ranges(x), _ranges(node), strict=True)
-    ]
+    kept = [outer.at(inner) for outer, inner in zip(_ranges(x), _ranges(node), strict=True)]
     return _sliced(x.operands[0], kept)
 
 
@@ -95,22 +95,20 @@ def slice_of_one_part(node: Node) -> Replacement:
     if x.op != "concatenate" or len(x.operands) > _MAX_PARTS_SEARCHED:
         return None
     dim, kept = x.attrs["dim"], _ranges(node)
-    first, last = kept[dim][0], kept[dim][-1]
     for part in x.operands:
-        if 0 <= first <= last < part.shape[dim]:
-            kept[dim] = range(first, last + 1, kept[dim].step)
+        if never_exceeds(0, kept[dim].start) and never_exceeds(kept[dim].last + 1, part.shape[dim]):
             return _sliced(part, kept)
-        first, last = first - part.shape[dim], last - part.shape[dim]
+        kept[dim] = kept[dim]._replace(start=kept[dim].start - part.shape[dim])
     return None
 
 
-def _ranges(slice_: Node) -> list[range]:
-    return list(map(range, slice_.attrs["starts"], slice_.attrs["limits"], slice_.attrs["strides"]))
+def _ranges(slice_: Node) -> list[Indices]:
+    return list(map(Indices, slice_.attrs["starts"], slice_.shape, slice_.attrs["strides"]))
 
 
-def _sliced(x: Node, kept: list[range]) -> Node:
-    starts, limits = [each[0] for each in kept], [each[-1] + 1 for each in kept]
-    return ops.slice_(x, starts=starts, limits=limits, strides=[each.step if len(each) > 1 else 1 for each in kept])
+def _sliced(x: Node, kept: list[Indices]) -> Node:
+    starts, limits = [each.start for each in kept], [each.last + 1 for each in kept]
+    return ops.slice_(x, starts=starts, limits=limits, strides=[each.step if each.length > 1 else 1 for each in kept])
 
 
 @RULES.on("reverse")
@@ -142,7 +140,7 @@ def static_slice(node: Node) -> Replacement:
         if size != whole and start.op != "constant":
             return None
         first = 0 if size == whole else min(max(int(start.attrs["value"]), 0), whole - size)
-        kept.append(range(first, first + size))
+        kept.append(Indices(first, size))
     return _sliced(x, kept)
 
 

@@ -6,6 +6,7 @@ from itertools import zip_longest
 
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Layout, Strides
+from dotfuse.ir.sizes import Symbols
 from dotfuse.lower.graphs import lower
 from dotfuse.nests.buffers import Buffer, Stored
 from dotfuse.nests.items import Control, Item, each_nest, rewritten
@@ -22,7 +23,9 @@ from dotfuse.schedule.products.hoisting import with_packing_hoisted
 from dotfuse.targets.host import Machine
 
 
-def plan_program(graph: Graph, options: Options, machine: Machine, run: Runner) -> Program:
+def plan_program(
+    graph: Graph, options: Options, machine: Machine, run: Runner, symbols: Symbols | None = None
+) -> Program:
     """`run` runs the small programs that pack constants."""
     given = zip_longest(graph.parameters, options.argument_strides)
     arguments = [_external(node, strides, Space.ARGUMENT, i) for i, (node, strides) in enumerate(given)]
@@ -44,6 +47,8 @@ def plan_program(graph: Graph, options: Options, machine: Machine, run: Runner) 
         return items
 
     items = observed("lowered", lower(graph, arguments, outputs, context.costs))
+    if symbols is not None:
+        symbols.sees_coincidences = False  # no schedule depends on one
     items = each_nest(each_nest(items, prepared), lambda nest: [with_packed_weights(nest, context, run)])
     items = observed("packed", rewritten(items, lambda run: with_packing_hoisted(run, machine.target)))
     uses = Counter(_touches(items))

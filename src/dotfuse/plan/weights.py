@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dotfuse.ir.constants import name_of
+from dotfuse.ir.constants import made, name_of
 from dotfuse.ir.types import U8, ArrayType
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.items import Blocked, Item
@@ -28,17 +28,23 @@ def with_packed_weights(nest: Nest, context: ScheduleContext, run: Runner) -> Ne
     pack, nest = packed_ahead(nest, context.target)
     buffer = pack.output.buffer
     assert buffer
+    result = pack.output._replace(buffer=Buffer(buffer.nbytes, Space.RESULT))
+    accesses = tuple(result if access is pack.output else access for access in pack.accesses)
+    setup = ScheduleContext(context.target, context.caches, context.threads, specialise=False)
+    buffer.space, buffer.array = Space.CONSTANT, made(_packed, replace(pack, accesses=accesses), setup, run)
+    return nest
+
+
+def _packed(pack: Nest, context: ScheduleContext, run: Runner) -> np.ndarray:
     sources = [access.buffer.array for access in pack.accesses if access.buffer and access.buffer.array is not None]
     views = tuple(access[1:] for access in pack.accesses)
     key = (tuple(map(name_of, sources)), views, pack.sizes, pack.terms, pack.tiling, context.target)
     if (panels := _panels.get(key)) is None:
-        buffer.space = Space.RESULT
-        stepper = Stepper([pack], context._replace(specialise=False, force=None))
-        result = ProgramArray(ArrayType(U8, (buffer.nbytes,)), (1,))
+        assert pack.output.buffer
+        stepper, result = Stepper([pack], context), ProgramArray(ArrayType(U8, (pack.output.buffer.nbytes,)), (1,))
         (panels,) = run(Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps))
         _panels[key] = panels
-    buffer.space, buffer.array = Space.CONSTANT, panels
-    return nest
+    return panels
 
 
 def with_next_weights(items: list[Item], context: ScheduleContext) -> list[Item]:

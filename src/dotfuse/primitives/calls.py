@@ -7,7 +7,6 @@ from weakref import WeakSet
 
 import numpy as np
 
-from dotfuse.compiler import compile_graph
 from dotfuse.ir.graph import Graph, Node
 from dotfuse.ir.layout import Strides, dense_strides, interleaves
 from dotfuse.ir.types import Shape
@@ -18,6 +17,7 @@ from dotfuse.primitives.graphs.recipe import Descs, Recipe, ScalarRangeError, St
 from dotfuse.primitives.operands import Described, check_writeable, is_traced, separated, unwrapped
 from dotfuse.primitives.tracing import traced_call
 from dotfuse.program.options import Options
+from dotfuse.reuse.planner import Planner
 from dotfuse.runtime.arrays import as_array, element_strides, is_addressable
 from dotfuse.runtime.dispatch import Argument, Dispatcher, Result
 from dotfuse.runtime.foreign import count_write
@@ -26,7 +26,7 @@ from dotfuse.runtime.routine import Routine
 
 _RECIPES_KEPT = 256
 _SHAPES_KEPT = 1024  # for each recipe
-_dispatchers: WeakSet[Dispatcher] = WeakSet()
+_caches: WeakSet[Dispatcher | Planner] = WeakSet()
 
 
 class CallSite:
@@ -36,7 +36,8 @@ class CallSite:
         self._how = StoredRecipe(recipe, descs)
         self._dispatcher = Dispatcher(self._miss, _SHAPES_KEPT)
         self.call = self._dispatcher.call
-        _dispatchers.add(self._dispatcher)
+        self._planner = Planner()
+        _caches.update((self._dispatcher, self._planner))
 
     def _miss(self, *arguments: Any) -> Any:
         out = arguments[0]
@@ -72,7 +73,7 @@ class CallSite:
             result_strides=() if is_product or out is not None else (_shared_order(arrays, result.shape),),
             destinations=() if out is None else (0,),
         )
-        routine = compile_graph(Graph(parameters, [result], self._how.recipe.kind), options).routine
+        routine = self._planner.compile(Graph(parameters, [result], self._how.recipe.kind), options).routine
         if verbosity():
             routine.label = self._label(arguments, binding.nodes, routine)
         returns = Result(0) if out is None else Argument(0)
@@ -98,8 +99,8 @@ site = lru_cache(maxsize=_RECIPES_KEPT)(CallSite)
 
 def clear_caches() -> None:
     """Forget every compiled primitive, so that the next calls see a new `DOTFUSE_MAX_ISA`."""
-    for dispatcher in list(_dispatchers):
-        dispatcher.clear()
+    for cache in list(_caches):
+        cache.clear()
 
 
 def _passed(thing: Any, parameter: Node) -> np.ndarray:

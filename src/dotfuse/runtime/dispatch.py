@@ -75,8 +75,10 @@ class Dispatcher:
         `returns` is one `Result` or `Argument`, or a plain tuple of them. By default it is a tuple of all results.
         If there is a `finish`, the call gives `finish(what it would have given, *arguments)`.
 
-        Gives False, and adds nothing, if these examples cannot be passed to the routine as they are.
+        Gives False, and adds nothing, if the routine is not final, or cannot take these examples as they are.
         """
+        if not routine.is_final:
+            return False
         writer = EntryWriter(routine.encoded, len(examples))
         key = b""
         try:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dotfuse.ir.sizes import largest, per_call, varies
 from dotfuse.program.steps import (
     Address,
     Branch,
@@ -58,18 +59,23 @@ class Encoded(NamedTuple):
         return self._replace(words=self.words[:_POOL_OFFSET] + word + self.words[_POOL_OFFSET + WORD :])
 
 
-def encode(program: Program, target: Target) -> Encoded:
+def encode(program: Program, target: Target, pack: Callable[[list[int]], bytes] = records.packed) -> Encoded:
     """Load the program's kernels, and write its steps."""
-    return _Encoder(program, target).encoded()
+    return _Encoder(program, target).encoded(pack)
 
 
 def aligned(size: int, to: int = 64) -> int:
     return size + -size % to
 
 
-def _nanoseconds(steps: Sequence[Step]) -> int:
+def nanoseconds(steps: Sequence[Step]) -> int:
     """About the least time that one core could take."""
-    return sum([10 + leaf.info.flops // 200 + leaf.info.bytes // 100 for leaf in leaves(steps)])
+    return sum([2000 + leaf.info.flops + 2 * leaf.info.bytes for leaf in leaves(steps)]) // 200
+
+
+def _is_brief(sizes: tuple[int, ...]) -> tuple[bool]:
+    tasks, time, size = sizes
+    return (tasks <= 1 and max(time, size // 100) < _BRIEF_NANOSECONDS,)
 
 
 def _inner_steps(steps: Sequence[Step]) -> list[Step]:
@@ -90,18 +96,20 @@ def _tasks(step: Step) -> int:
 class _Encoder:
     def __init__(self, program: Program, target: Target) -> None:
         self.program, self.all_steps = program, _inner_steps(program.steps)
-        self.most_tasks = max(map(_tasks, self.all_steps), default=1)
+        self.most_tasks = largest(map(_tasks, self.all_steps), 1)
+        self.is_threaded = varies(self.most_tasks) or self.most_tasks > 1
         launches = [leaf for leaf in leaves(program.steps, short_blocks=True) if isinstance(leaf, Launch)]
-        specs: list[Hashable] = [CORE, *[SPREAD] * (self.most_tasks > 1), *[launch.spec for launch in launches]]
+        specs: list[Hashable] = [CORE, *[SPREAD] * self.is_threaded, *[launch.spec for launch in launches]]
         specs += [_CHAIN] * any(isinstance(step, Chain) for step in self.all_steps)
         self.code: Mapping[Hashable, Code] = load_kernels(specs, target)
         self.kept: list[Any] = list(self.code.values())
         self.constants = [address_of(constant) for constant in program.constants]
         self.first_result_slot = FIRST_ARGUMENT_SLOT + len(program.arguments)
         self.words: list[int] = [0] * len(ProgramRecord._fields)
-        self.thread_bytes = self.most_addresses = 0
+        self.scratch_sizes: list[int] = []
+        self.most_addresses = 0
 
-    def encoded(self) -> Encoded:
+    def encoded(self, pack: Callable[[list[int]], bytes]) -> Encoded:
         program, words, results = self.program, self.words, len(self.program.results)
         for kind, strides in program.results:
             words += records.ResultRecord(id(kind.dtype), kind.nbytes, len(kind.shape))
@@ -110,7 +118,6 @@ class _Encoder:
         steps_at = len(words)
         self.steps(program.steps)
         words += ControlStep(records.END)
-        threaded = self.most_tasks > 1
         body = ProgramRecord(
             results=results,
             first_result_slot=self.first_result_slot,
@@ -118,21 +125,23 @@ class _Encoder:
             first_launch_slot=self.first_result_slot + 2 * results,
             steps_at=steps_at,
             arena_bytes=min(program.arena_bytes, 2**60),
-            thread_bytes=aligned(self.thread_bytes, 128),
-            most_tasks=max(self.most_tasks, 1),
-            keeps_gil=not threaded and self.is_brief(),
-            spread=self.code[SPREAD].address if threaded else 0,
+            thread_bytes=aligned(largest(self.scratch_sizes), 128),
+            most_tasks=self.most_tasks,
+            keeps_gil=self.is_brief(),
+            spread=self.code[SPREAD].address if self.is_threaded else 0,
             pool=ctypes.addressof(own_pool),
         )
         words[: len(body)] = body
         slots = body.first_launch_slot + self.most_addresses
-        return Encoded(program, records.packed(words), slots, body.first_object_slot, self.kept)
+        return Encoded(program, pack(words), slots, body.first_object_slot, self.kept)
 
-    def is_brief(self) -> bool:
+    def is_brief(self) -> int:
         if any(isinstance(step, Loop) for step in self.all_steps):
             return False
         size = sum([array.type.nbytes for array in self.program.arguments + self.program.results])
-        return max(_nanoseconds(self.program.steps), (size + self.program.arena_bytes) // 100) < _BRIEF_NANOSECONDS
+        return per_call(_is_brief, (self.most_tasks, nanoseconds(self.program.steps), size + self.program.arena_bytes))[
+            0
+        ]
 
     def place(self, address: Address) -> tuple[int, int]:
         """A slot and an offset."""
@@ -162,7 +171,7 @@ class _Encoder:
         for address in addresses:
             self.words += self.place(address)
         self.words += parameters
-        self.thread_bytes = max(self.thread_bytes, scratch_bytes)
+        self.scratch_sizes.append(scratch_bytes)
         self.most_addresses = max(self.most_addresses, len(addresses))
 
     def chain(self, step: Chain) -> None:
@@ -182,7 +191,7 @@ class _Encoder:
         )
         parameters = [*head, *reversed(step.grid), *[word for link in links for word in link]]
         addresses = [address for launch in every for address in launch.addresses]
-        scratch_bytes = head.scratch_offset + max([launch.scratch_bytes for launch in every], default=0)
+        scratch_bytes = head.scratch_offset + largest(launch.scratch_bytes for launch in every)
         self.kernel_call(_CHAIN, _tasks(step), addresses, parameters, scratch_bytes)
 
     def link(self, launch: Launch, rank: int) -> list[int]:
@@ -206,7 +215,7 @@ class _Encoder:
         self.steps(step.condition)
         leave = self.control(ControlStep(records.EXIT_LOOP, *self.place(step.flag)))
         self.steps(step.body)
-        self.aim(self.control(ControlStep(records.JUMP, operand=min(10 + _nanoseconds([step]), 2**40))), start)
+        self.aim(self.control(ControlStep(records.JUMP, operand=min(10 + nanoseconds([step]), 2**40))), start)
         self.aim(leave, len(self.words))
 
     def branch(self, step: Branch) -> None:

@@ -33,8 +33,10 @@ class Routine:
     It holds that line's fields from the kind to the problem. `sources` are the constants that it was compiled from.
     """
 
+    is_final = True  # whether `encoded` may be called directly from now on
+
     def __init__(self, program: Program, target: Target, sources: Iterable[np.ndarray] = ()) -> None:
-        self._sources = [(weakref.ref(owner), size) for owner, size in array_holdings(sources)]
+        self._sources = weakly_held(sources)
         self.program, self.target = program, target
         self.label: str | None = None
         get_num_threads()  # settles the count that the native code reads
@@ -43,7 +45,7 @@ class Routine:
     @made_once
     def call(self) -> Call:
         """Takes arrays of the program's types. Those with other strides, or of other classes, go by a slower path."""
-        return _checked_call(self.encoded)
+        return checked_call(self.encoded)
 
     @made_once
     def call_addresses(self) -> Call:
@@ -53,21 +55,18 @@ class Routine:
     @made_once
     def call_addresses_on_openmp(self) -> Call:
         """The same, but if an OpenMP runtime is loaded, the caller's team runs the tasks instead of our workers."""
-        return unchecked_call(self.encoded.on_openmp()) if share_openmp_team() else self.call_addresses
+        return call_on_openmp(self.encoded)
 
     @property
     def holdings(self) -> list[tuple[Any, int]]:
-        """What a cache pays for it. Sources are listed so that those that are weights earn room for their panels."""
-        sources = [(owner, size) for reference, size in self._sources if (owner := reference()) is not None]
-        own = _BYTES_PER_KERNEL * len(list(leaves(self.program.steps)))
-        return [(self.program, own), *array_holdings(self.program.constants), *sources]
+        return holdings_of(self.program, len(list(leaves(self.program.steps))), self._sources)
 
     def profile(self, *arguments: Any) -> list[float]:
         """Run once, and give the seconds spent in each of `leaves(program.steps)`."""
         from dotfuse.runtime.timing import profiled
 
         seconds: list[float] = []
-        _checked_call(encode(profiled(self.program, seconds.extend), self.target))(*arguments)
+        checked_call(encode(profiled(self.program, seconds.extend), self.target))(*arguments)
         return seconds
 
     def _encode(self) -> Encoded:
@@ -76,6 +75,20 @@ class Routine:
         from dotfuse.runtime.timing import logged
 
         return encode(logged(self.program, self.target, lambda: self.label), self.target)
+
+
+def weakly_held(sources: Iterable[np.ndarray]) -> list[tuple[weakref.ref, int]]:
+    return [(weakref.ref(owner), size) for owner, size in array_holdings(sources)]
+
+
+def holdings_of(program: Program, kernels: int, sources: list[tuple[weakref.ref, int]]) -> list[tuple[Any, int]]:
+    """What a cache pays for it. Sources are listed so that those that are weights earn room for their panels."""
+    alive = [(owner, size) for reference, size in sources if (owner := reference()) is not None]
+    return [(program, _BYTES_PER_KERNEL * kernels), *array_holdings(program.constants), *alive]
+
+
+def call_on_openmp(encoded: Encoded) -> Call:
+    return unchecked_call(encoded.on_openmp() if share_openmp_team() else encoded)
 
 
 def run_once(program: Program, target: Target) -> tuple[np.ndarray, ...]:
@@ -95,7 +108,7 @@ def _missed(on_miss: Call, encoded: Encoded, /, *arguments: Any, **keywords: Any
     return on_miss(encoded, *arguments)
 
 
-def _checked_call(encoded: Encoded) -> Call:
+def checked_call(encoded: Encoded) -> Call:
     return _native_call(encoded, EntryWriter.guard_signature, _convert_and_call)
 
 

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from dotfuse.compiler import compile_graph
 from dotfuse.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from dotfuse.frontends.executable import Executable
 from dotfuse.frontends.jax import internals
@@ -22,6 +21,7 @@ from dotfuse.frontends.jax.translate import translate
 from dotfuse.frontends.jax.values import placeholder, to_numpy, wrapper
 from dotfuse.frontends.xla_flags import excess_precision
 from dotfuse.program.options import Options
+from dotfuse.reuse.planner import Planner
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.parallel.threads import get_num_threads
 
@@ -45,10 +45,10 @@ def jit(fun: Callable[..., Any] | None = None, /, *, allow_excess_precision: boo
 class _Program:
     """The function compiled for one kind of arguments."""
 
-    def __init__(self, traced: Any, allow_excess_precision: bool) -> None:
+    def __init__(self, traced: Any, allow_excess_precision: bool, planner: Planner) -> None:
         jaxpr = traced.jaxpr
         graph = translate(jaxpr, traced.fun_name)
-        self.compiled = compile_graph(graph, Options(allow_excess_precision=allow_excess_precision))
+        self.compiled = planner.compile(graph, Options(allow_excess_precision=allow_excess_precision))
         self.in_avals, self.wrappers = jaxpr.in_avals, [wrapper(aval) for aval in jaxpr.out_avals]
         self.run, self.unflatten = self.compiled.routine.call, traced.out_tree.unflatten
         self.readers = [internals.reader(aval) for aval in jaxpr.in_avals]
@@ -95,7 +95,8 @@ class Lowered:
 
     def compile(self) -> Executable:
         """As in JAX, the result is called without the static arguments."""
-        program, tree = _Program(self._traced, excess_precision(self._allow_excess_precision)), self._traced.in_tree
+        program = _Program(self._traced, excess_precision(self._allow_excess_precision), Planner())
+        tree = self._traced.in_tree
         return Executable(program.compiled, lambda *args, **kwargs: program.call_checked((args, kwargs), tree))
 
     def __getattr__(self, name: str) -> Any:
@@ -118,7 +119,8 @@ class Jitted:
         # JAX keeps each trace too, with the arrays that it captured.
         forget_traces = self._on_xla.clear_cache
         self._programs: Cache[Hashable, _Program] = Cache(_MAX_PROGRAMS, lambda *_: forget_traces())
-        self._hook = internals.CacheHook(self._programs.clear)
+        self._planner = Planner()
+        self._hooks = [internals.CacheHook(cache.clear) for cache in (self._programs, self._planner)]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Under grad, vmap or an outer jit, JAX must see the function's own equations.
@@ -174,7 +176,7 @@ class Jitted:
         program = self._programs.get(key)
         if program is None:
             traced = self._traced(args, kwargs)
-            program = _Program(traced, excess_precision(self._allow_excess_precision))
+            program = _Program(traced, excess_precision(self._allow_excess_precision), self._planner)
             captured = [(x, x.nbytes) for x in traced.jaxpr.consts if isinstance(x, np.ndarray | jax.Array)]
             self._programs.add(key, program, program.compiled.holdings + captured)
         return program, leaves, only_arrays

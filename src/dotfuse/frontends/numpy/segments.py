@@ -14,6 +14,7 @@ from dotfuse.frontends.numpy.blame import user_source
 from dotfuse.ir.graph import Graph, Node, located
 from dotfuse.ir.layout import dense_strides
 from dotfuse.program.options import Options
+from dotfuse.reuse.planner import Planner
 from dotfuse.runtime.arrays import element_strides
 from dotfuse.runtime.caches import Cache
 from dotfuse.runtime.parallel.threads import get_num_threads
@@ -74,6 +75,7 @@ class Memo:
         self.name, self.allow_excess_precision = name, allow_excess_precision
         self.built: dict[Any, Any] = {}
         self.compiled: Cache[Any, compiler.Compiled] = Cache(MAX_COMPILED, partial(_forget_ops, self.built))
+        self.planner = Planner()
         self.compiles, self.seconds_compiling = 0, 0.0
         self.load = 0
 
@@ -102,7 +104,7 @@ class Memo:
             )
             graph = Graph(parameters, [out.node for out in outputs], self.name)
             start = perf_counter()
-            compiled = compiler.compile_graph(graph, options)
+            compiled = self.planner.compile(graph, options)
             self.seconds_compiling += perf_counter() - start
             self.compiled.add(key, compiled, compiled.holdings)
             self.compiles += 1

@@ -1,8 +1,6 @@
 """Cut a trace into as few compiled parts as its eager ops allow.
 
-Work runs in numbered stages that take turns: eager, then parts whose sizes vary, then parts whose sizes are fixed.
-The last two are kept apart only where most products have fixed sizes, as when a decoder makes one token from a
-growing cache. The heavy parts are then planned once, and only the small ones for each new length.
+Work runs in numbered stages, which are eager and compiled by turns.
 """
 
 from collections import Counter, defaultdict
@@ -12,7 +10,7 @@ from dataclasses import dataclass, field
 from dotfuse.frontends.torch.trace import AtenStep, AtenTrace, AtenValue, values_in
 from dotfuse.runtime.torch_internals import op_name
 
-_EAGER, _VARYING, _FIXED = _KINDS = range(3)
+_EAGER, _COMPILED = _KINDS = range(2)
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu")
 _REARRANGING = ("view", "_unsafe_view", "alias", "detach", "t", "transpose", "permute", "squeeze", "unsqueeze")
 
@@ -51,8 +49,6 @@ class _Scheduler:
         self.wanted: dict[int, dict[AtenValue, None]] = defaultdict(dict)
 
     def assign_stages(self) -> None:
-        products = Counter(step.varies for step in self.trace.steps if _is_product(step))
-        cut = products[False] > products[True]
         # The first stage that can use a value: in a part, and as a real tensor.
         ready: dict[AtenValue, int] = defaultdict(int)
         stored: dict[AtenValue, int] = defaultdict(int)
@@ -62,7 +58,7 @@ class _Scheduler:
             is_eager = step in self.eager
             earliest = max([floor, *((stored if is_eager else ready)[value] for value in step.operands)])
             if not is_eager:
-                stage = _next_stage(_VARYING if cut and step.varies else _FIXED, earliest)
+                stage = _next_stage(_COMPILED, earliest)
             elif step.mutates:
                 stage = floor = last_eager = _next_stage(_EAGER, latest)
             elif any(value.is_tensor for value in step.operands + step.results):
@@ -70,8 +66,7 @@ class _Scheduler:
             else:
                 stage = _next_stage(_EAGER, earliest)
             self.stage[step], latest = stage, max(stage, latest)
-            # Repeating a step that takes a varying size would make a part with fixed sizes vary.
-            if not (is_eager or step.is_random or _is_product(step) or (cut and self.hides_variation(step))):
+            if not (is_eager or step.is_random or _is_product(step)):
                 if all(value in generated or not value.is_tensor for value in step.operands):
                     generated.update(step.results)
                 if step.results and (step.is_view or step.results[0] in generated):
@@ -82,10 +77,6 @@ class _Scheduler:
                 if value in self.views:
                     base = max(map(stored.__getitem__, step.operands))
                     stored[value] = max(base, stage) if self.is_compiled(self.base_of(value)) else base
-
-    @staticmethod
-    def hides_variation(step: AtenStep) -> bool:
-        return step.varies and not all(value.varies for value in step.results)
 
     def base_of(self, value: AtenValue) -> AtenValue:
         while value in self.views:
@@ -143,7 +134,7 @@ class _Scheduler:
         """The write-backs that kernels can do themselves, which needs all the other work to be in one part."""
         backs = dict.fromkeys(step for step in self.trace.steps if step.is_write_back)
         others = {self.stage[step] for step in self.trace.steps if step not in backs}
-        in_one_part = others <= {_EAGER, _FIXED} and not any(
+        in_one_part = others <= {_EAGER, _COMPILED} and not any(
             value.is_tensor for step in self.eager if step not in backs for value in step.operands
         )
         returned = set(map(self.base_of, values_in(self.trace.outputs)))
@@ -167,8 +158,8 @@ class _Scheduler:
             if step not in backs and (step in self.eager or not step.results):
                 by_stage[self.stage[step]].append(step)
         work: list[AtenStep | Part] = []
-        for stage in range(max([_FIXED, *self.stage.values()]), -1, -1):
-            writes = {step.args[0]: step.args[1] for step in backs} if stage == _FIXED else {}
+        for stage in range(max([_COMPILED, *self.stage.values()]), -1, -1):
+            writes = {step.args[0]: step.args[1] for step in backs} if stage == _COMPILED else {}
             if stage % len(_KINDS) == _EAGER:
                 work += reversed(by_stage[stage])
             elif self.wanted[stage] or by_stage[stage] or writes:

@@ -45,7 +45,6 @@ class AtenValue:
     dtype: DType
     shape: tuple[int, ...]
     strides: Strides
-    varying_dims: tuple[int, ...] = ()
     formulas: tuple[Any, ...]  # SymPy's, for each dim or for the number itself; None where it does not vary
 
     def __init__(self, example: Any) -> None:
@@ -69,8 +68,7 @@ class AtenValue:
             return f"a tensor has the type {tensor.dtype}"
         self.dtype = DTYPES[tensor.dtype]
         self.shape, self.strides = tuple(map(_hint, tensor.shape)), tuple(map(_hint, tensor.stride()))
-        self.varying_dims = tuple(dim for dim, size in enumerate(tensor.shape) if _varies(size))
-        self.varies = bool(self.varying_dims) or any(map(_varies, tensor.stride()))
+        self.varies = any(map(_varies, (*tensor.shape, *tensor.stride())))
         return "a size depends on the data" if None in self.shape + self.strides else None
 
     def twin(self) -> "AtenValue":

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk, one checksummed file each. Whatever goes wrong here costs only time."""
+"""Compiled kernels and plans on disk, one checksummed file each. Whatever goes wrong here costs only time."""
 
 import os
 import stat
@@ -70,7 +70,7 @@ def usable_folder() -> Path | None:
 
 def key_for(spec: Hashable, target: Target) -> str:
     text = repr((_toolchain(), {**vars(target), "features": sorted(target.features)}, spec))
-    return blake2b(text.encode()).hexdigest()[:_KEY_LENGTH]
+    return digest(text)[:_KEY_LENGTH]
 
 
 def read(folder: Path | None, key: str) -> bytes | None:
@@ -150,12 +150,20 @@ def _checksum(key: str, image: bytes) -> bytes:
 def _toolchain() -> str:
     """A digest of the compiler: its own source, LLVM, and the platform and Python that the code is for."""
     versions = (llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple(), sys.implementation.cache_tag)
-    digest = blake2b(repr((versions, sys.modules["dotfuse"].__version__)).encode())
-    package = sys.modules["dotfuse"].__path__[0]
-    for top in _SOURCE_FOLDERS:
-        for folder, inner, names in os.walk(os.path.join(package, top)):
+    return digest(repr((versions, sys.modules["dotfuse"].__version__, sources_digest(_SOURCE_FOLDERS))))
+
+
+@cache
+def sources_digest(folders: tuple[str, ...]) -> str:
+    total = blake2b()
+    for top in folders:
+        for folder, inner, names in os.walk(os.path.join(sys.modules["dotfuse"].__path__[0], top)):
             inner[:] = sorted(set(inner) - {"__pycache__"})
             for name in sorted(names):
                 with suppress(OSError), open(os.path.join(folder, name), "rb", buffering=0) as file:
-                    digest.update(file.read())
-    return digest.hexdigest()
+                    total.update(file.read())
+    return total.hexdigest()
+
+
+def digest(text: str) -> str:
+    return blake2b(text.encode()).hexdigest()

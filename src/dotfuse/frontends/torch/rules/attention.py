@@ -52,8 +52,6 @@ def attention(
     if dropout:
         raise UnsupportedError("it has dropout")
     scores = _scores(queries, keys, attn_mask, causal, scale)
-    if context.padding:
-        scores = where(context.padding <= positions(scores.shape[-1:], 0), scores, -math.inf)
     last = [scores.rank - 1]
     powers, summed, shift = softmax_terms(scores, last, values.dtype)
     mixed = product(powers, values, (-1, -2), 2)

@@ -57,7 +57,7 @@ def arange(context: Context, *bounds: Any, **options: Any) -> Node:
     start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if context.dtype in INTEGERS:
         length = math.ceil((end - start) / step) if isinstance(start + end + step, float) else -((start - end) // step)
-        return _sequence(length, int(start), int(step))
+        return _sequence(length, *(bound if isinstance(bound, int) else int(bound) for bound in (start, step)))
     return _sequence(math.ceil((end - start) / step), start, step)
 
 

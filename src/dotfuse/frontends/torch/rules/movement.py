@@ -11,6 +11,7 @@ from dotfuse.frontends.torch.rules.arguments import as_node, axes, axis, convert
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
+from dotfuse.ir.layout import clamped
 from dotfuse.ir.types import COMPLEX, PRED
 
 
@@ -88,15 +89,15 @@ def broadcast_in_dim(context: Context, x: Node, shape: Ints, dims: Ints) -> Node
 def slice_(
     context: Context, x: Node, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Node:
-    taken = range(x.shape[dim])[start:end:step]
-    if len(taken) == x.shape[dim]:
+    taken = clamped(x.shape[dim], start, end, step)
+    if taken.length == x.shape[dim]:
         return x
-    return build.slice_dim(x, axis(x, dim), taken.start, max(taken.start, taken.stop), step)
+    return build.slice_dim(x, axis(x, dim), taken.start, max(taken.start, taken.last + 1), step)
 
 
 @rule("select.int")
 def select(context: Context, x: Node, dim: int, index: int) -> Node:
-    dim, index = axis(x, dim), index % x.shape[dim]
+    dim, index = axis(x, dim), index + x.shape[dim] if index < 0 else index
     return build.reshape(build.slice_dim(x, dim, index, index + 1), replaced(x.shape, dim))
 
 
@@ -160,21 +161,21 @@ def slice_scatter(
     step: int = 1,
 ) -> Node:
     dim, block = axis(x, dim), converted(block, x.dtype)
-    taken = range(x.shape[dim])[start:end:step]
-    if not taken:
+    taken = clamped(x.shape[dim], start, end, step)
+    if not taken.length:
         return x
     if step == 1:
-        pieces = slice_(context, x, dim, 0, taken.start), block, slice_(context, x, dim, taken.stop)
+        pieces = slice_(context, x, dim, 0, taken.start), block, slice_(context, x, dim, taken.last + 1)
         return cat(context, [piece for piece in pieces if piece.shape[dim]], dim)
     padding = [(0, 0, 0)] * x.rank
-    padding[dim] = taken.start, x.shape[dim] - 1 - taken[-1], step - 1
+    padding[dim] = taken.start, x.shape[dim] - 1 - taken.last, step - 1
     covered = ops.pad(build.full(True, PRED, block.shape), build.scalar(False, PRED), padding=padding)
     return where(covered, ops.pad(block, build.scalar(0, x.dtype), padding=padding), x)
 
 
 @rule("select_scatter")
 def select_scatter(context: Context, x: Node, block: Node, dim: int, index: int) -> Node:
-    index %= x.shape[dim]
+    index += x.shape[dim] if index < 0 else 0
     return slice_scatter(context, x, unsqueeze(context, block, axis(x, dim)), dim, index, index + 1)
 
 

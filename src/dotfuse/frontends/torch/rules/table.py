@@ -1,7 +1,7 @@
 """The table of rules, and what a rule can ask of the graph that is being built.
 
-A rule takes a `Context` and then the op's arguments as ATen orders them, with a node for each tensor and a plain
-number for each size. It gives a node for each result, which is then converted to the type that eager gives.
+A rule takes a `Context` and then the op's arguments as ATen orders them, with a node for each tensor and an int
+or a `Size` for each size. It gives a node for each result, which is then converted to the type that eager gives.
 It raises `UnsupportedError` to leave the op in eager, and that choice must not depend on sizes.
 """
 
@@ -54,8 +54,7 @@ Failure = tuple[type[DotfuseError], str, Source | None]
 class Context:
     dtype: DType  # of the first result of the op that is being lowered
 
-    def __init__(self, padding: Node | None = None) -> None:
-        self.padding = padding  # how many of the first keys of each attention are not real
+    def __init__(self) -> None:
         self.checks: list[tuple[Node, Failure]] = []
         self.seed = ops.parameter(dtype=U64, shape=())
         self.draws = 0

@@ -25,7 +25,8 @@ def _structure(part: Part) -> Hashable:
     number = {value: place for place, value in enumerate(values)}.__getitem__
     return (
         tuple(step.key(number) for step in part.steps),
-        tuple(value.is_tensor and (value.dtype.name, value.varying_dims) for value in values),
+        tuple(value.is_tensor and value.dtype.name for value in values),
+        tuple(value.formulas for value in part.inputs),
         tuple((number(value), value.order if value.varies else value.strides) for value in part.outputs),
     )
 

@@ -1,0 +1,1 @@
+"""Plans that serve more than the call that they were made for."""
