@@ -178,7 +178,7 @@ def _long_division(a: Any, b: Any) -> tuple[Any, Any]:
     if type(a) is not Size:
         return 0, a
     if (found := a.known.get(("divided", b))) is None:
-        divisor, rest, whole, left = _terms(b), dict(a.terms), {}, {}
+        divisor, rest, whole, left = _terms(b), dict(a.terms), Terms(), Terms()
         lead = _leading(divisor)
         while rest:
             key = _leading(rest)
@@ -283,7 +283,7 @@ class Size(_Int):  # type: ignore[misc, valid-type]
                 symbols.guards[self, "!=", 0] = None
             return False
         if is_zero or symbols.sees_coincidences:
-            symbols.guards[self, "==", other] = None  # type: ignore[index]
+            symbols.guards[self, "==", other] = None
             symbols.is_pinned = True
         return is_zero or symbols.sees_coincidences
 
@@ -389,7 +389,7 @@ def common_factor(a: int, b: int) -> int:
         return b if quotient(a, b) is not None else a
     terms = [*_terms(a).items(), *_terms(b).items()]
     shared = functools.reduce(operator.and_, (Counter(key) for key, _ in terms))
-    symbols = (a if type(a) is Size else b).symbols  # type: ignore[attr-defined]
+    symbols = next(size.symbols for size in (a, b) if type(size) is Size)
     return symbols.size({tuple(sorted(shared.elements())): math.gcd(*(factor for _, factor in terms))})
 
 

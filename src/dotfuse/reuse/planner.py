@@ -108,7 +108,7 @@ class Borrowed(Routine):
     def is_final(self) -> bool:  # type: ignore[override]
         return "_own" in vars(self)
 
-    def call(self, *arguments: Any) -> tuple[np.ndarray, ...]:  # type: ignore[override]
+    def call(self, *arguments: Any) -> tuple[np.ndarray, ...]:
         self._calls -= 1
         if self._calls < 0 or self.is_final:
             self.call = self._own.call  # type: ignore[method-assign]

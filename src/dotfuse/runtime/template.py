@@ -31,7 +31,12 @@ class Template:
         self, program: Program, target: Target, symbols: Symbols, sources: Iterable[np.ndarray], extras: tuple = ()
     ) -> None:
         words: list[int] = []
-        encoded = encode(program, target, lambda found: bytes(words.extend(found) or 0))
+
+        def keep(found: list[int]) -> bytes:
+            words.extend(found)
+            return b""
+
+        encoded = encode(program, target, keep)
         self.kernels, self._sources, self.extras = len(list(leaves(program.steps))), weakly_held(sources), extras
         self._encoded = encoded._replace(program=replace(program, steps=()))
         self._work = nanoseconds(program.steps)

@@ -153,6 +153,7 @@ class Jitted:
 
     def clear_cache(self) -> None:
         self._programs.clear()
+        self._planner.clear()
         self._on_xla.clear_cache()
 
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

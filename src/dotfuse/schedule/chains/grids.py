@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.ir.sizes import per_call, typical, varies
@@ -78,7 +78,7 @@ def choose_grid(members: Sequence[Nest], dims: Sequence[SharedAxis], work: float
     return Grid(dims, block, 1 / (time * threads), shared * share, _panel_bytes(members, dims, block), thin)
 
 
-def _parts(sizes: tuple[int, ...], limits: tuple[int, int, int], context: ScheduleContext) -> int:
+def _parts(sizes: tuple[Any, ...], limits: tuple[int, int, int], context: ScheduleContext) -> int:
     (size, made, shared, work), (_, least, room) = sizes, limits
     threads = min(tasks := task_count(work, context), context.threads)
     parts = min(ceil_div(max(ceil_div(shared, room), tasks), made), max(size // least, 1))
@@ -86,7 +86,7 @@ def _parts(sizes: tuple[int, ...], limits: tuple[int, int, int], context: Schedu
     return parts if is_plenty else round_up(parts, threads // math.gcd(made, threads))
 
 
-def _block(sizes: tuple[int, ...], limits: tuple[int, int, int], context: ScheduleContext) -> tuple[int]:
+def _block(sizes: tuple[Any, ...], limits: tuple[int, int, int], context: ScheduleContext) -> tuple[int]:
     """From a dim's size, the blocks that outer dims make, the shared bytes and the cycles."""
     (size, made, _, work), granule, parts = sizes, limits[0], _parts(sizes, limits, context)
     block = ceil_div(size, parts)

@@ -143,8 +143,8 @@ def _is_separable(nest: Nest, access: Access, place: Place, size: int) -> bool:
 
 
 @guessing
-def _schedule(grid: Grid, work: float, context: ScheduleContext) -> ChainSchedule:
-    is_small = work < context.costs.threads.hand_over and grid.working_set * grid.blocks < context.caches.l2
+def _schedule(grid: Grid, works: Sequence[float], context: ScheduleContext) -> ChainSchedule:
+    is_small = sum(works) < context.costs.threads.hand_over and grid.working_set * grid.blocks < context.caches.l2
     return ChainSchedule(grid.blocks > 1 and not is_small, grid.block, True, True)
 
 
@@ -152,7 +152,7 @@ def _finished(chain: _Chain, context: ScheduleContext, uses: Counter[Buffer]) ->
     grid, nests = chain.grid, chain.members[::-1]
     if grid is None:
         return [chain.last]
-    schedule = context.chosen(_schedule(grid, sum(chain.works), context))
+    schedule = context.chosen(_schedule(grid, chain.works, context))
     if not schedule.blocked:
         return list(nests)
     grid = grid._replace(block=schedule.block)
