@@ -1,5 +1,6 @@
 import pytest
 
+from dotfuse import compiler
 from dotfuse.primitives.calls import clear_caches
 from dotfuse.targets.host import available_targets
 
@@ -15,14 +16,13 @@ def each_target(request, monkeypatch):
 @pytest.fixture
 def compiles(monkeypatch):
     """Every program that a primitive compiles during the test."""
-    from dotfuse.primitives import calls
 
-    found, compile_graph = [], calls.compile_graph
+    found, compile_graph = [], compiler.compile_graph
 
     def recording(graph, options):
         found.append(compile_graph(graph, options))
         return found[-1]
 
     clear_caches()
-    monkeypatch.setattr(calls, "compile_graph", recording)
+    monkeypatch.setattr(compiler, "compile_graph", recording)
     return found
