@@ -47,6 +47,7 @@ def compile_graph(graph: Graph, options: Options = Options(), machine: Machine |
     return Compiled(graph, options, machine, Routine(program, machine.target, constants_of(graph)))
 
 
+@stage("optimising and planning")
 def compile_template(
     graph: Graph, options: Options, symbols: Symbols, extras: tuple = (), machine: Machine | None = None
 ) -> Template:

@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 
 import pytest
 import torch
@@ -28,11 +29,12 @@ def left_in_eager():
 @pytest.fixture
 def compiles(monkeypatch):
     """The graph and the options of each compile."""
-    calls, compile_graph = [], launcher.compile_graph
+    calls = []
 
-    def counted(graph, options):
+    def counted(function, graph, options, *rest):
         calls.append((graph, options))
-        return compile_graph(graph, options)
+        return function(graph, options, *rest)
 
-    monkeypatch.setattr(launcher, "compile_graph", counted)
+    for name in ("compile_graph", "compile_template"):
+        monkeypatch.setattr(launcher, name, partial(counted, getattr(launcher, name)))
     return calls

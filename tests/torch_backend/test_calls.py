@@ -11,6 +11,7 @@ from torch_checks import assert_matches, check, compiled
 
 import dotfuse
 from dotfuse.frontends.torch.running import launcher, plans
+from dotfuse.ir.sizes import value_of
 from dotfuse.runtime.abi.state import openmp_pool, own_pool
 
 FREEZING = {"freezing": True}
@@ -145,7 +146,7 @@ def test_freezing_compiles_once_and_stops_for_weights_that_keep_changing(dynamic
     run = compiled(model, options=FREEZING, dynamic=dynamic)
     run(x), run(x)
     [(graph, _)] = compiles
-    assert [parameter.shape for parameter in graph.parameters] == [(4, 5), (4, 3)]
+    assert [tuple(map(value_of, parameter.shape)) for parameter in graph.parameters] == [(4, 5), (4, 3)]
     for _ in range(10):
         model[0].weight.add_(0.1)
         assert_matches(run(x), model(x))
@@ -172,7 +173,7 @@ def test_inference_mode_and_autocast():
         check(small_network(), torch.randn(4, 5))
 
 
-def test_changing_sizes_are_traced_once_and_kept_in_a_bounded_cache(compiles, monkeypatch):
+def test_changing_sizes_are_traced_and_planned_once(compiles, monkeypatch):
     def function(x):
         doubled = torch.cat([x, x])
         return (doubled.reshape(-1)[1:] * doubled.shape[0]).softmax(0), x.T + torch.arange(x.shape[0])
@@ -183,7 +184,7 @@ def test_changing_sizes_are_traced_once_and_kept_in_a_bounded_cache(compiles, mo
         for rows in (4, 5, 4, 6, 4):
             x = torch.randn(rows, 3)
             assert_matches(run(x), function(x))
-    assert [options.specialise for _, options in compiles] == [False] * 4
+    assert [options.specialise for _, options in compiles] == [False]
 
 
 def test_a_changing_float_is_not_compiled_in(compiles):

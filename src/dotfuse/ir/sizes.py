@@ -126,6 +126,10 @@ class Symbols:
             self._sizes[key] = Size(self, terms)
         return self._sizes[key]
 
+    def mentioned_in(self, message: str) -> tuple[Size, ...]:
+        """The sizes whose formulas stand in it, each in braces."""
+        return tuple(size for size in self._sizes.values() if repr(size) in message) if "{" in message else ()
+
     def _atom(self, atom: Atom) -> Size:
         self.atoms.append(atom)
         return self.size({(len(self.atoms) - 1,): 1})
@@ -310,7 +314,7 @@ class Size(_Int):  # type: ignore[misc, valid-type]
         return getattr(self.__index__(), name)
 
     def __repr__(self) -> str:
-        return self.text(self._name)
+        return f"{{{self.text(self._name)}}}"
 
     def text(self, name: Callable[[int], str]) -> str:
         """As Python, with a name for each atom."""
@@ -319,7 +323,11 @@ class Size(_Int):  # type: ignore[misc, valid-type]
 
     def _name(self, number: int) -> str:
         source, place, *_ = self.symbols.atoms[number]
-        return f"s{place}" if source is None else f"{source.function.__name__}{source.sizes}[{place}]"
+        return f"s{place}" if source is None else _unbraced(f"{source.function.__name__}{source.sizes}[{place}]")
+
+
+def _unbraced(text: str) -> str:
+    return text.replace("{", "").replace("}", "")
 
 
 def varies(*numbers: Any) -> bool:

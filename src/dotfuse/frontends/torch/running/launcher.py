@@ -50,14 +50,16 @@ def _first_failure(flags: Sequence[Node]) -> Node:
     return code
 
 
-def _raise(failure: Failure) -> None:
+def _raise(failure: Failure, formulas: Sequence[str], sizes: Sequence[int]) -> None:
     error, cause, source = failure
+    for formula, size in zip(formulas, sizes, strict=True):
+        cause = cause.replace(formula, str(size))
     raise error(cause, source)
 
 
 class _Builder:
-    def __init__(self, written: Collection[AtenValue] = ()) -> None:
-        self.written = written
+    def __init__(self, written: Collection[AtenValue], symbols: Symbols | None = None) -> None:
+        self.written, self.symbols = written, symbols
         self.text, self.context = FunctionText(), Context()
         self.parameters: list[_Parameter] = []
         self.outputs: list[tuple[Node, Strides | None, int | None]] = []
@@ -100,7 +102,9 @@ class _Builder:
         flags, failures = zip(*checks, strict=True)
         self.outputs.append((_first_failure(flags), None, None))
         self.returned.append("failed")
-        self.afterwards.append(f"if failed: {self.text.refer(_raise)}({self.text.refer(failures)}[failed - 1])")
+        sizes = self.symbols.mentioned_in(" ".join(cause for _, cause, _ in failures)) if self.symbols else ()
+        report, known, formulas = map(self.text.refer, (_raise, failures, list(map(repr, sizes))))
+        self.afterwards.append(f"if failed: {report}({known}[failed - 1], {formulas}, {self.spelled(sizes)})")
 
     def build(
         self, part: Part, given: Sequence[Any], constants: Mapping[AtenValue, np.ndarray]
@@ -156,7 +160,7 @@ def make_template(
     symbols: Symbols,
 ) -> tuple[Template, Launcher]:
     """The symbols are the numbers of the `sized` inputs. This launcher first takes an instance's call and extras."""
-    builder, layouts = _Builder(part.writes), dict(zip(sized, described(sized, symbols), strict=True))
+    builder, layouts = _Builder(part.writes, symbols), dict(zip(sized, described(sized, symbols), strict=True))
     given = [layouts.get(value, plain) for value, plain in zip(part.inputs, _as_given(part, arguments), strict=True)]
     graph, options = builder.build(part, given, constants)
     launcher = builder.text.define("launch", ["run", "sizes", *builder.names])
