@@ -37,7 +37,7 @@ def layer(x, xp=np):
 FUNCTIONS = {
     "numpy": (lambda: dotfuse.jit(layer, strict=True), layer),
     "jax": (lambda: dotfuse.jax.jit(lambda x: layer(x, jnp)), layer),
-    "matmul": (lambda: lambda x: dotfuse.matmul(x, x, transpose_b=True), lambda x: x @ x.transpose(0, 2, 1)),
+    "matmul": (lambda: lambda x: dotfuse.matmul(x, -x, transpose_b=True), lambda x: x @ -x.transpose(0, 2, 1)),
     "add": (lambda: lambda x: dotfuse.add(x[:, ::-1], x[0]), lambda x: x[:, ::-1] + x[0]),
 }
 

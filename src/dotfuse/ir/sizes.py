@@ -383,6 +383,11 @@ def largest(sizes: Iterable[int], least: int = 0) -> int:
     return per_call(_largest, (least, *varying))[0] if varying else least
 
 
+def smallest(sizes: Iterable[int], most: int) -> int:
+    """`min`, with no guard."""
+    return -largest((-size for size in sizes), -most)
+
+
 def quotient(a: int, b: int) -> int | None:
     """`a / b`, if that is whole for any size."""
     whole, rest = _long_division(a, b) if varies(a, b) else divmod(a, b)

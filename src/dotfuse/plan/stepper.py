@@ -79,7 +79,7 @@ class Stepper:
         problem = (
             f"{batch}x{m}x{k}:{batch}x{k}x{n}"
             if nest.tiling
-            else "x".join(map(str, [size for size in nest.sizes if size > 1] or [1]))
+            else "x".join(map(str, [size for size in nest.sizes if size != 1] or [1]))
         )
         return replace(
             nest.info,

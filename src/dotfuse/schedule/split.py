@@ -10,7 +10,7 @@ import numpy as np
 
 from dotfuse.ir.build import combiner
 from dotfuse.ir.layout import dense_strides
-from dotfuse.ir.sizes import varies
+from dotfuse.ir.sizes import smallest, varies
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import FREE, SUMMED, Access, Axis, Nest, Product, Reduce, outermost_first
 from dotfuse.nests.terms import Term, constant_term, formula_of
@@ -21,7 +21,7 @@ _MANY_PARTS = 16  # so many share out well even if they are odd
 
 def can_split(nest: Nest, parts: int, *, interleaved: bool = False) -> bool:
     size = nest.sizes[nest.axes(SUMMED)[-1 if interleaved else 0]]
-    return not varies(size) or size > parts
+    return not varies(size) or size > (parts if interleaved else 1)
 
 
 def split_sum(nest: Nest, parts: int, *, interleaved: bool = False) -> tuple[list[Nest], Nest]:
@@ -33,6 +33,7 @@ def split_sum(nest: Nest, parts: int, *, interleaved: bool = False) -> tuple[lis
     kept, summed = [axis for axis, role in enumerate(nest.roles) if role != SUMMED], nest.axes(SUMMED)
     axis = summed[-1 if interleaved else 0]
     if varies(nest.sizes[axis]):  # the rest is never empty, so one plan serves every length
+        parts = parts if interleaved else smallest([nest.sizes[axis] - 1], parts)
         length = (nest.sizes[axis] - 1) // parts
     else:
         parts = parts if interleaved else min(_near_divisor(nest.sizes[axis], parts), nest.sizes[axis])

@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
-from dotfuse.ir.sizes import fixed, guessing, largest, per_call, quotient, typical, value_of, varies
+from dotfuse.ir.sizes import fixed, guessing, per_call, quotient, smallest, typical, value_of, varies
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Tiling
 from dotfuse.program.parameters import Number, Parameters
 from dotfuse.schedule.body import Body, Kernel, body_of
@@ -211,7 +211,7 @@ def _lookahead(
     assert tiling and following
     step_bytes = tiling.columns(context.target) * tiling.depth * tiling.packed.itemsize
     step = ceil_div(step_bytes, ceil_div(schedule.blocks.rows, schedule.tile.height))
-    threads = -largest([-tasks], -context.threads)
+    threads = smallest([tasks], context.threads)
     run = tasks + 1 if _is_blocked(nest, schedule.blocks) else ceil_div(tasks, threads)
     numbers = map(parameters.free, (step, block_bytes, run, following.nbytes // threads))
     return Lookahead(ceil_div(typical(step), context.costs.memory.line), *numbers)
