@@ -35,6 +35,13 @@ def test_encoder_layer(options, dtype):
     check(function, torch.randn(3, 5, 8, dtype=dtype), padding_of(5, 2, 0), torch.ones(5, 5).triu(1).bool())
 
 
+def test_a_padding_mask_of_the_wrong_shape_raises(left_in_eager):
+    layer = randomised(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    with pytest.raises(RuntimeError, match="mask shape should be"):
+        compiled(layer)(torch.randn(3, 5, 8), src_key_padding_mask=padding_of(5))
+    left_in_eager.clear()
+
+
 def test_encoder_at_changing_sizes():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     encoder = randomised(nn.TransformerEncoder(layer, 2, enable_nested_tensor=False))
@@ -72,12 +79,17 @@ def bags(table, scales, indices, offsets):
         for each in options
     ]
     weighted = F.embedding_bag(indices, table, offsets, mode="sum", per_sample_weights=scales, padding_idx=3)
-    return *results, weighted, F.embedding_bag(indices.view(2, 4).int(), table)
+    return *results, weighted, F.embedding_bag(indices.view(2, -1).int(), table)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_embedding_bags_and_their_gradients(dtype):
     check_gradients(bags, torch.randn(5, 3, dtype=dtype), torch.randn(8, dtype=dtype), INDICES, OFFSETS)
+
+
+def test_long_embedding_bags():
+    offsets = torch.tensor([0, 0, 8, 9, 26, 26, 50, 64])
+    check_gradients(bags, torch.randn(5, 3), torch.randn(64), torch.randint(5, (64,)), offsets)
 
 
 def test_embedding_bags_of_special_values():
@@ -130,6 +142,12 @@ def test_sampling_on_a_grid(rank, padding):
         return [F.grid_sample(x, grid, mode, padding, mode == "nearest") for mode in ("bilinear", "nearest")]
 
     check_gradients(function, torch.randn(2, 3, *(4, 1, 5)[:rank]), torch.randn(2, *(3, 4, 2)[:rank], rank) * 1.5)
+
+
+def test_sampling_a_volume_at_no_place():
+    grid = F.pad(torch.tensor([math.nan, math.inf, -math.inf, 1, -1]).view(1, 1, 1, 5, 1), (0, 2))
+    paddings = "zeros", "border", "reflection"
+    check(lambda x: [F.grid_sample(x, grid, "bilinear", each, False) for each in paddings], torch.randn(1, 2, 2, 3, 4))
 
 
 def test_products_and_distances():

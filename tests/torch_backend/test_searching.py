@@ -16,7 +16,7 @@ def test_searches(size):
     def function(table, x):
         rows, order = torch.stack([table, -table]).sort(stable=True)
         return (
-            [torch.searchsorted(rows, x.expand(2, -1), side=side) for side in ("left", "right")],
+            [torch.searchsorted(rows, x.repeat(2, 1), side=side) for side in ("left", "right")],
             [torch.searchsorted(table, x, sorter=order[0]), torch.searchsorted(rows[0], 1, out_int32=True)],
             [torch.bucketize(x, table, right=True), torch.bucketize(x[2:6].long(), rows[0] + 0.5)],
         )
@@ -36,6 +36,13 @@ def test_medians_and_running_extremes(dtype):
     check(function, x)
 
 
+def test_membership():
+    def function(x, table):
+        return torch.isin(x, table), torch.isin(x, table[-9:], invert=True), torch.isin(2, table), torch.isin(x, 1)
+
+    check(function, AWKWARD, torch.cat([torch.randn(50), AWKWARD[3:]]))
+
+
 def test_running_log_sums():
     check(lambda x: [x.logcumsumexp(0), (x * 1e4).logcumsumexp(-1)], torch.stack([AWKWARD, torch.randn(11)]))
     check_gradients(lambda x: [x.logcumsumexp(1), x.cummax(1)[0], x.median(0)[0]], torch.randn(4, 9))
@@ -43,7 +50,14 @@ def test_running_log_sums():
 
 def test_histograms():
     def function(x, odd):
-        return x.histc(7), x.histc(5, -1, 1), odd.histc(4, 0, 2), (x * 0).histc(3), x[:0].histc(2)
+        return (
+            x.histc(7),
+            x.histc(5, -1, 1),
+            odd.histc(4, 0, 2),
+            (x * 0).histc(3),
+            (x * 0 + 1e30).histc(3),
+            x[:0].histc(2),
+        )
 
     check(function, torch.randn(200), AWKWARD)
     with pytest.raises(DotfuseError, match="not finite"):
@@ -60,11 +74,19 @@ def test_masked_scatter():
 
 def test_writes_through_masks():
     def function(x, mask, rows):
-        a, b, c = x.clone(), x.clone(), x.clone()
+        a, b, c, d = x.clone(), x.clone(), x.clone(), x.clone()
+        d[mask[::2, 1:]] = rows[:2]
         a[:, mask] = rows[:2, None, 0]
         b[:, mask.any(1)] = rows[0]
         c[0, mask[:, 0]] = rows[:2]
-        return a, b, c, x.index_put((mask[:2, 0],), rows[0], accumulate=True), mask.nonzero_static(size=5, fill_value=9)
+        return (
+            a,
+            b,
+            c,
+            d,
+            x.index_put((mask[:2, 0],), rows[0], accumulate=True),
+            mask.nonzero_static(size=5, fill_value=9),
+        )
 
     mask = torch.tensor([[1, 0, 0, 1], [0, 0, 0, 0], [1, 1, 0, 0]]).bool()
     check(function, torch.randn(2, 3, 4), mask, torch.randn(3, 4))

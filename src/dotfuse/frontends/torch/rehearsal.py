@@ -14,7 +14,7 @@ import torch
 
 from dotfuse.frontends.torch.tensors import TORCH_DTYPES
 from dotfuse.frontends.torch.trace import AtenValue, mapped, values_in
-from dotfuse.ir.types import BF16, F16, F32, F64, FLOATS, INTEGERS, DType
+from dotfuse.ir.types import BF16, F16, F32, F64, FLOATS, INTEGERS, PRED, DType
 from dotfuse.runtime.torch_internals import has_cpu_kernel, op_name, real_kernels
 
 _SMALL_SIZE = 2  # the least that does not broadcast
@@ -47,6 +47,8 @@ def _attempt(op: Any, args: Sequence[Any], kwargs: dict, fill: int, largest: flo
         if not value.is_tensor:
             return value.number
         shape = [min(size, largest) for size in value.shape]
+        if value.dtype == PRED:  # it picks nothing, or as many elements as a small operand has
+            return (torch.arange(math.prod(shape), device="cpu") < fill * _SMALL_SIZE).view(shape)
         return torch.full(shape, fill, dtype=TORCH_DTYPES[value.dtype], device="cpu")
 
     args, kwargs = mapped(stand_in, AtenValue, (args, kwargs))

@@ -38,7 +38,9 @@ def multi_head_attention(
     """A mask hides whatever it does not give 0, even if it holds floats. A query that can see no key gives NaN."""
     if query.ndim != 3 or not query.shape == key.shape == value.shape or query.numel() == 0:
         return NotImplemented
-    if mask is not None and (mask_type is None or mask.ndim not in (2, 4)):
+    batch, length, _ = query.shape
+    mask_shapes = {0: (length, length), _KEY_PADDING: (batch, length), 2: (batch, heads, length, length)}
+    if mask is not None and (mask_type not in mask_shapes or mask.shape != mask_shapes[mask_type]):
         return NotImplemented
     q, k, v = (
         _linear(x, weight, bias).unflatten(-1, (heads, width // heads)).transpose(1, 2)
@@ -46,7 +48,7 @@ def multi_head_attention(
     )
     hidden = bias = None
     if mask is not None:
-        hidden = (mask[:, None, None] if mask_type == _KEY_PADDING and mask.ndim == 2 else mask) != 0
+        hidden = (mask[:, None, None] if mask_type == _KEY_PADDING else mask) != 0
         bias = q.new_zeros(hidden.shape).masked_fill(hidden, -math.inf)
     if need_weights:
         scores = q / math.sqrt(width // heads) @ k.mT

@@ -51,7 +51,7 @@ def cdist(context: Context, a: Node, b: Node, order: float, method: Any = None) 
 @rule("_cdist_backward")
 def cdist_backward(context: Context, grad: Node, a: Node, b: Node, order: float, lengths: Node) -> Node:
     slopes = _slopes(context, grad, _gaps(a, b), order, lengths)
-    return total(slopes, [slopes.rank - 2])
+    return total(slopes, [slopes.rank - 2]) if slopes.size else build.full_like(a, 0)
 
 
 def _pairs(count: int) -> tuple[Node, Node]:

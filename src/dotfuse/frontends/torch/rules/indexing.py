@@ -107,6 +107,8 @@ def diagonal(context: Context, x: Node, *which: int) -> Node:
 @rule("diagonal_scatter")
 def diagonal_scatter(context: Context, x: Node, source: Node, *which: int) -> Node:
     order, indices = _diagonal_places(x, *which)
+    if source.shape != diagonal(context, x, *which).shape:
+        raise UnsupportedError("its source has not the diagonal's shape")
     return arranged(_put(build.transpose(x, order), indices, converted(source, x.dtype), None), order, range(x.rank))
 
 

@@ -94,7 +94,7 @@ def _source_place(coordinate: Node, extent: int, padding: int, align_corners: bo
         place = where(eq(span, 0), 0, where(is_mirrored, span - rest, rest) - margin)
     if padding != _ZEROS:
         slope = where((place <= 0) | (place >= extent - 1), 0, slope)
-        place = clip(place, 0, extent - 1)
+        place = where(ne(place, place), extent - 1, clip(place, 0, extent - 1))
     return place, slope
 
 

@@ -4,10 +4,11 @@ import math
 from functools import partial
 from typing import Any
 
-from dotfuse.arrays.elementwise import apply, eq, minimum, where
-from dotfuse.arrays.indexing import put, take_along
+from dotfuse.arrays.elementwise import apply, eq, maximum, minimum, where
+from dotfuse.arrays.floats import nextafter
+from dotfuse.arrays.indexing import put, take, take_along
 from dotfuse.arrays.ordering import bisect, sorted_by_first
-from dotfuse.arrays.shapes import collapsed, positions, replaced
+from dotfuse.arrays.shapes import collapsed, positions, replaced, stack
 from dotfuse.arrays.statistics import total
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import as_node, axis, promoted
@@ -15,6 +16,8 @@ from dotfuse.frontends.torch.rules.table import BadIndexError, Context, FailedCh
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import F32, F64, FLOATS, S64
+
+_SHORT_TABLE = 32  # comparing with every entry is quicker than a search
 
 
 @rule("searchsorted")
@@ -43,6 +46,20 @@ def bucketize(context: Context, x: Any, boundaries: Node, **options: Any) -> Nod
     if boundaries.rank != 1:
         raise UnsupportedError("its boundaries are not a vector")
     return searchsorted(context, boundaries, x, **options)
+
+
+@rule("isin")
+def isin(context: Context, x: Any, table: Any, *, assume_unique: bool = False, invert: bool = False) -> Node:
+    """PyTorch's decomposition misses elements if the table holds a NaN."""
+    dtype = promoted(x, table)
+    x, table = as_node(x, dtype), as_node(table, dtype)
+    table = build.reshape(table, [table.size])
+    if table.size <= _SHORT_TABLE:
+        found = build.reduce_with("or", eq(stack([x], x.rank), table), [x.rank])
+    else:
+        [table] = sorted_by_first(0, False, table)
+        found = eq(take(table, [0], 0, bisect(table, x, lambda entry: entry < x)), x)
+    return ~found if invert else found
 
 
 def _median(skips_nan: bool, context: Context, x: Node, dim: int, keepdim: bool = False) -> list[Node]:
@@ -81,7 +98,9 @@ def histc(context: Context, x: Node, bins: int = 100, least: float = 0, most: fl
             low, high = (build.reduce_with(name, x, [0]) for name in ("minimum", "maximum"))
         is_finite = apply("is-finite", low) & apply("is-finite", high)
         context.fail_if(~is_finite, FailedCheckError, "histc: the range of the data is not finite")
-        low, high = where(eq(low, high), low - 1, low), where(eq(low, high), high + 1, high)
+        below = minimum(low - 1, nextafter(low, as_node(-math.inf, x.dtype)))
+        above = maximum(high + 1, nextafter(high, as_node(math.inf, x.dtype)))
+        low, high = where(eq(low, high), below, low), where(eq(low, high), above, high)
     places = minimum(build.cast((x - low) * bins / (high - low), S64), bins - 1)
     places = where((x >= low) & (x <= high), places, bins)
     return put(build.full(0, S64, [bins]), build.scalar(1, S64), "add", [0], 0, places)

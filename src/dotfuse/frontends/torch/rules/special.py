@@ -8,6 +8,7 @@ from dotfuse.arrays import floats
 from dotfuse.arrays.elementwise import apply, working_type
 from dotfuse.arrays.special import gamma, normal
 from dotfuse.arrays.special.bessel import bessel_i, scaled_bessel_i
+from dotfuse.arrays.special.series import by_precision
 from dotfuse.errors import UnsupportedError
 from dotfuse.frontends.torch.rules.arguments import as_node
 from dotfuse.frontends.torch.rules.pointwise import Formula
@@ -15,8 +16,6 @@ from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
 from dotfuse.ir.types import COMPLEX, FLOATS, INTEGERS, S32
-
-_LARGEST_FACTORIAL = 170  # that f64 holds
 
 _FUNCTIONS: dict[str, Formula] = {
     "erfc": normal.erfc,
@@ -47,9 +46,9 @@ for _names, _function in _FUNCTIONS.items():
 
 @rule("polygamma")
 def polygamma(context: Context, order: int, x: Node) -> Node:
-    if not 0 <= order <= _LARGEST_FACTORIAL:
-        raise UnsupportedError(f"its order is {order}")
     x = context.wide(x)
+    if not 0 <= order <= by_precision(x, 34, 170):  # or its factorial overflows
+        raise UnsupportedError(f"its order is {order}")
     if order < 2:
         return gamma.trigamma(x) if order else gamma.digamma(x)
     return build.cast(gamma.zeta(order + 1, x), x.dtype) * float((-1) ** (order + 1) * math.factorial(order))
