@@ -95,3 +95,17 @@ def test_short_columns_that_lie_apart(depth):
     rng = np.random.default_rng(depth)
     for rows in (4, 50):
         check(*product(rng.standard_normal((rows, depth)), rng.standard_normal((45, depth)).T, F64))
+
+
+@pytest.mark.parametrize("rows", [1, 70])
+@pytest.mark.parametrize("is_exact", [False, True])
+def test_weights_that_fit_bf16_are_packed_in_half_the_memory(rows, is_exact):
+    weight = np.random.default_rng(0).standard_normal((300, 128)).astype(BF16).astype(F32)
+    weight[:3, 0] = 2.0**-130, -0.0, 2.0**127
+    weight[-1, -1] += np.float32(0 if is_exact else 2**-20)
+    x = ops.parameter(dtype=F32, shape=(rows, 300))
+    graph = Graph([x], [ops.dot(x, ops.constant(value=weight), contracting=([1], [0]), dtype=F32)])
+    picks = np.eye(300, dtype=F32)[[0, *range(301 - rows, 300)]]
+    routine = compiled(graph, [picks]).routine
+    np.testing.assert_array_equal(routine.call(picks)[0], weight[picks.argmax(1)])
+    assert (routine.program.constants[0].nbytes < 0.7 * weight.nbytes) == is_exact

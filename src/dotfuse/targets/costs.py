@@ -117,7 +117,8 @@ class PackingCosts(NamedTuple):
     far_factor: int = 3  # from beyond the second-level cache
     shuffled: int = 3  # columns no further apart are packed by shuffling, not by transposing mostly empty squares
     compression: float = 1.5  # a factor made from so much less memory is not packed ahead
-    narrow_rows: int = 64  # fewer rows than this widen a narrow weight as they read it
+    narrow_rows: int = 64  # fewer rows than this widen any narrow weight as they read it; bf16 costs more rows only 2%
+    narrowed_elements: int = 1 << 15  # a smaller weight gains nothing from being packed in fewer bits
     in_place_tiles: int = 16  # more tiles than this repay packing even a dense panel
     near_stride: int = 256  # bytes between a row's steps that the hardware still follows
     far_stride: int = 1024  # beyond this, each step is on another page; its multiples crowd the cache's sets

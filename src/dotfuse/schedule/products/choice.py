@@ -7,18 +7,26 @@ from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
 from dotfuse.ir.sizes import fixed, guessing, varies
-from dotfuse.ir.types import S8, S16, U8, DType
+from dotfuse.ir.types import BF16, F16, F32, S8, S16, U8, DType
 from dotfuse.nests.items import Item, Mirror
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Store, Tiling, outermost_first
 from dotfuse.program.steps import Space
 from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.loops.order import split_long_sums
-from dotfuse.schedule.products.factors import extracted, helper_info, is_compressed, is_contiguous, sources, volume
+from dotfuse.schedule.products.factors import (
+    extracted,
+    helper_info,
+    holds_only_bf16,
+    is_compressed,
+    is_contiguous,
+    sources,
+    volume,
+)
 from dotfuse.schedule.products.tiles import MANY_ROWS, heights, panel_width, tallest, usual_width
 from dotfuse.schedule.products.untiled import as_loops, loop_cycles
 from dotfuse.schedule.split import can_split, split_sum
 from dotfuse.targets.costs import Costs, SumCosts
-from dotfuse.targets.families import Mac, Target
+from dotfuse.targets.families import Ability, Mac, Target
 
 MAX_ROW_AXES = 3  # each costs a tile a division
 UNSTORABLE_BYTES = 1 << 34
@@ -59,7 +67,7 @@ def prepare_product(nest: Nest, context: ScheduleContext) -> Sequence[Item]:
     sides = ways[schedule.swapped]
     symmetric = _is_triangle(nest, sides)
     nest = replace(
-        _with_tiles(nest, sides, schedule, context.costs),
+        _with_tiles(nest, sides, schedule, context),
         reduction=product._replace(inputs=sides.inputs, symmetric=symmetric),
     )
     before = []
@@ -108,17 +116,28 @@ def _sides(nest: Nest, swapped: bool, target: Target) -> _Sides | None:
 
 
 @guessing
-def _with_tiles(nest: Nest, sides: _Sides, schedule: ProductSchedule, costs: Costs) -> Nest:
+def _with_tiles(nest: Nest, sides: _Sides, schedule: ProductSchedule, context: ScheduleContext) -> Nest:
     assert isinstance(nest.reduction, Product)
-    total, stored, packed = nest.reduction.dtype, nest.terms[sides.inputs[1]].dtype, sides.column_type
-    few_rows = math.prod(nest.sizes[axis] for axis in sides.rows) < costs.packing.narrow_rows
-    if schedule.packing is Packing.AHEAD and not sides.mac and few_rows and stored.itemsize < total.itemsize:
-        packed = stored
+    total, is_ahead = nest.reduction.dtype, schedule.packing is Packing.AHEAD
+    packed = _panel_type(nest, sides, context) if is_ahead and not sides.mac else sides.column_type
     tiling = Tiling(total, sides.mac, sides.column_type, packed, schedule.vectors, schedule.packing)
     roles = {**dict.fromkeys(sides.rows, ROW), sides.column: COLUMN}
     order = [*(axis for axis in nest.axes(FREE) if axis not in roles), *roles, *nest.axes(SUMMED)]
     nest = nest.with_axes([nest.axis(axis)._replace(role=roles.get(axis, nest.roles[axis])) for axis in order])
     return replace(nest, tiling=tiling, info=replace(nest.info, factors=tiling.factor)).merged()
+
+
+def _panel_type(nest: Nest, sides: _Sides, context: ScheduleContext) -> DType:
+    """A weight may stay narrow in its panels, and be widened as it is read. No value changes."""
+    weight, packing = sides.inputs[1], context.costs.packing
+    stored = nest.terms[weight].dtype
+    if stored == F32 and volume(nest, weight) > packing.narrowed_elements and holds_only_bf16(nest, weight):
+        stored = BF16
+    is_cheap = sides.column_type == F32 and (
+        stored == BF16 or (stored == F16 and Ability.F16_CONVERSION in context.target.abilities)
+    )
+    few_rows = math.prod(nest.sizes[axis] for axis in sides.rows) < packing.narrow_rows
+    return stored if stored.itemsize < sides.column_type.itemsize and (is_cheap or few_rows) else sides.column_type
 
 
 def _in_short_runs(nest: Nest, context: ScheduleContext) -> list[Nest]:

@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from dotfuse.ir.layout import Layout, ceil_div, dense_strides, round_up
 from dotfuse.ir.sizes import guessing
-from dotfuse.ir.types import ArrayType, DType
+from dotfuse.ir.types import F32, U32, ArrayType, DType
 from dotfuse.nests.buffers import Buffer
 from dotfuse.nests.nest import COLUMN, FREE, SUMMED, Access, Axis, Nest, Packing
 from dotfuse.nests.terms import Term
@@ -31,6 +33,17 @@ def is_compressed(nest: Nest, term: int, costs: Costs) -> bool:
     """Whether a factor is made from much less memory than it would fill, as quantised weights are."""
     read = sum(map(nest.footprint, sources(nest, term)))
     return costs.packing.compression * read < volume(nest, term) * nest.terms[term].dtype.itemsize
+
+
+def holds_only_bf16(nest: Nest, term: int) -> bool:
+    """Whether it is a constant in f32 whose low halves are all zero, as are weights that were trained in bf16."""
+    op, _, args, access = nest.terms[term]
+    buffer = nest.accesses[access].buffer if op == "load" and not args else None
+    if buffer is None or buffer.array is None or buffer.array.dtype != F32:
+        return False
+    words = buffer.array.view(U32)
+    # NaN may lose its payload when it is narrowed, as it may in any arithmetic.
+    return not any(np.bitwise_or.reduce(part, axis=None) & 0xFFFF for part in (words.flat[:64], words))
 
 
 def helper_info(nest: Nest, kind: str, reason: str, written: Access) -> KernelInfo:
