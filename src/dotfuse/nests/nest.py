@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import lru_cache
@@ -128,6 +128,15 @@ class Nest:
     @property
     def writes(self) -> set[Buffer]:
         return {buffer.owner for store in self.stores if (buffer := self.accesses[store.access].buffer)}
+
+    def structure(self, numbers: dict[Buffer, int]) -> Hashable:
+        """Equal for nests that are scheduled alike, as those of equal layers are. It numbers new buffers."""
+        accesses = [
+            (buffer and (numbers.setdefault(o := buffer.owner, len(numbers)), o.space, o.nbytes, buffer.nbytes), *place)
+            for buffer, *place in self.accesses
+        ]
+        how = self.reduction, self.serial, self.tiling, self.moving, self.prefetches
+        return self.sizes, self.roles, tuple(accesses), self.terms, self.stores, how
 
     def leaves(self, roots: Iterable[int]) -> list[Access]:
         """The accesses that these terms depend on."""

@@ -1,7 +1,7 @@
 """From planned items to the steps of a program, with addresses."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +25,7 @@ class Stepper:
         self.offsets, self.arena_bytes = allocate(items, Space.ARENA)
         self.constants: list[np.ndarray] = []
         self._numbers: dict[Buffer, int] = {}
+        self._kernels: dict[Hashable, Kernel] = {}
         self.steps = self._steps(items)
 
     def _steps(self, items: Sequence[Item]) -> tuple[Step, ...]:
@@ -43,7 +44,10 @@ class Stepper:
         return self._whole(item)
 
     def _kernel(self, nest: Nest, context: ScheduleContext) -> Kernel:
-        return (plan_contraction if nest.tiling else plan_loop)(nest, context)
+        key = nest.structure({}), context.threads
+        if (kernel := self._kernels.get(key)) is None:
+            kernel = self._kernels[key] = (plan_contraction if nest.tiling else plan_loop)(nest, context)
+        return kernel
 
     def _address(self, buffer: Buffer, offset: int, steps: tuple[int, ...] = ()) -> Address:
         owner = buffer.owner

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from dotfuse.ir.sizes import common_factor, guessing, never_exceeds, quotient
@@ -26,48 +26,59 @@ class ChainSchedule(NamedTuple):
     prefetches: bool
 
 
+class _Joined(NamedTuple):
+    dims: list[SharedAxis]
+    grid: Grid | None
+    works: list[float]  # of each member
+
+
 class _Chain:
     """Its members are listed from the last to run to the first."""
 
     def __init__(self, last: Item) -> None:
         self.last = last
         self.members: list[Nest] = [last] if isinstance(last, Nest) and _may_be_chained(last) else []
-        self.dims = [SharedAxis(nest.sizes[a], ((a, 1),)) for nest in self.members for a in nest.axes(FREE + ROW)]
-        self.grid: Grid | None = None
-        self.works: list[float] = []
+        dims = [SharedAxis(nest.sizes[a], ((a, 1),)) for nest in self.members for a in nest.axes(FREE + ROW)]
+        self.joined = _Joined(dims, None, [])
+        self.numbers: dict[Buffer, int] = {}
+        self.structure: Hashable = None
 
-    def try_to_prepend(self, nest: Nest, context: ScheduleContext) -> bool:
-        if not self.dims or not _may_be_chained(nest) or len(self.members) >= MAX_NESTS:
+    def try_to_prepend(self, nest: Nest, context: ScheduleContext, tried: dict[Hashable, _Joined | None]) -> bool:
+        """`tried` has the outcome for each chain and nest, so that equal layers are joined once."""
+        if not self.joined.dims or not _may_be_chained(nest) or len(self.members) >= MAX_NESTS:
             return False
-        dims = _shared_dims(self.members, self.dims, nest)
-        return bool(dims) and self._prepend_if_it_pays(nest, dims, context)
+        self.structure = self.structure or self.members[0].structure(self.numbers)
+        key = self.structure, nest.structure(numbers := self.numbers.copy())
+        if key not in tried:
+            dims = _shared_dims(self.members, self.joined.dims, nest)
+            tried[key] = self._with(nest, dims, context) if dims else None
+        if joined := tried[key]:
+            self.members, self.joined, self.numbers, self.structure = [*self.members, nest], joined, numbers, id(joined)
+        return joined is not None
 
     @guessing
-    def _prepend_if_it_pays(self, nest: Nest, dims: list[SharedAxis], context: ScheduleContext) -> bool:
-        members = [*self.members, nest]
-        works = [*(self.works or [cycles(self.members[0], context)]), cycles(nest, context)]
+    def _with(self, nest: Nest, dims: list[SharedAxis], context: ScheduleContext) -> _Joined | None:
+        works = [*(self.joined.works or [cycles(self.members[0], context)]), cycles(nest, context)]
         # A small result stays in cache anyway, and is no reason to cut much more work along an inner axis.
-        moves_the_cut = dims[0].places[0][0] != self.dims[0].places[0][0]
+        moves_the_cut = dims[0].places[0][0] != self.joined.dims[0].places[0][0]
         much_work = context.costs.chains.hand_overs * context.costs.threads.hand_over
         if moves_the_cut and sum(works) > much_work and nest.footprint(nest.output) < context.caches.l1:
-            return False
-        grid = choose_grid(members, dims, sum(works), context)
-        if not pays(grid, self.grid, context):
-            return False
-        self.members, self.dims, self.grid, self.works = members, dims, grid, works
-        return True
+            return None
+        grid = choose_grid([*self.members, nest], dims, sum(works), context)
+        return _Joined(dims, grid, works) if pays(grid, self.joined.grid, context) else None
 
 
 def chained(items: list[Item], context: ScheduleContext, uses: Counter[Buffer]) -> list[Item]:
     """Working backwards, each nest tries to join the first chain that must follow it. `uses` counts items by buffer."""
     chains: list[_Chain] = []
+    tried: dict[Hashable, _Joined | None] = {}
     read_by: dict[Buffer, int] = {}
     written_by: dict[Buffer, int] = {}
     for item in reversed(items):
         reads, writes = item.reads, item.writes
         waiting = [read_by.get(buffer, -1) for buffer in writes] + [written_by.get(b, -1) for b in reads | writes]
         number = max(waiting, default=-1)
-        if not (number >= 0 and isinstance(item, Nest) and chains[number].try_to_prepend(item, context)):
+        if not (number >= 0 and isinstance(item, Nest) and chains[number].try_to_prepend(item, context, tried)):
             number = len(chains)
             chains.append(_Chain(item))
         for buffers, table in ((reads, read_by), (writes, written_by)):
@@ -149,10 +160,10 @@ def _schedule(grid: Grid, works: Sequence[float], context: ScheduleContext) -> C
 
 
 def _finished(chain: _Chain, context: ScheduleContext, uses: Counter[Buffer]) -> list[Item]:
-    grid, nests = chain.grid, chain.members[::-1]
+    grid, nests = chain.joined.grid, chain.members[::-1]
     if grid is None:
         return [chain.last]
-    schedule = context.chosen(_schedule(grid, chain.works, context))
+    schedule = context.chosen(_schedule(grid, chain.joined.works, context))
     if not schedule.blocked:
         return list(nests)
     grid = grid._replace(block=schedule.block)
