@@ -14,7 +14,7 @@ from dotfuse.runtime.caches import constants_of, graph_holdings
 from dotfuse.runtime.loading import plan_cache
 from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.runtime.progress import stage
-from dotfuse.runtime.routine import Routine, run_once
+from dotfuse.runtime.routine import Routine, run_packing
 from dotfuse.runtime.template import Template
 from dotfuse.targets.host import Machine, host_caches, host_target
 
@@ -62,6 +62,6 @@ def _program(graph: Graph, options: Options, machine: Machine, symbols: Symbols 
         if symbols is not None:
             symbols.start_planning()
         core = legalise(optimise(graph, allow_excess_precision=options.allow_excess_precision), machine.target)
-        return plan_program(core, options, machine, partial(run_once, target=machine.target), symbols)
+        return plan_program(core, options, machine, partial(run_packing, machine.target), symbols)
 
     return plan_cache.planned(graph, options, machine, symbols, plan)

@@ -13,6 +13,7 @@ import dotfuse
 from dotfuse.runtime.abi.state import state
 from dotfuse.runtime.dispatch import Argument, Dispatcher, Result
 from dotfuse.runtime.loading import linker, loader
+from dotfuse.runtime.pages import release_if_mapped
 from dotfuse.runtime.routine import Routine
 
 TWO = np.array(2, np.float32)
@@ -135,3 +136,14 @@ for scale in range(2, 6):
     assert dotfuse.jit(lambda x: x * scale + 0.5)(x)[0] == scale + 0.5
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can page a range out")
+def test_letting_go_of_a_mapped_weight_loses_no_write(tmp_path):
+    np.arange(1 << 18, dtype="f4").tofile(tmp_path / "weight")
+    mapped, plain = np.memmap(tmp_path / "weight", "f4", "c"), np.arange(1 << 18, dtype="f4")
+    assert mapped.sum(dtype=float) == plain.sum(dtype=float)
+    mapped[100_000] = plain[100_000] = -1
+    for array in (mapped, plain):
+        release_if_mapped(array)
+    assert mapped[100_000] == plain[100_000] == -1 and mapped[200_000] == 200_000 and (mapped == plain).all()

@@ -49,7 +49,9 @@ def plan_program(
     items = observed("lowered", lower(graph, arguments, outputs, context.costs))
     if symbols is not None:
         symbols.sees_coincidences = False  # no schedule depends on one
-    items = each_nest(each_nest(items, prepared), lambda nest: [with_packed_weights(nest, context, run)])
+    items = each_nest(items, prepared)
+    readers = Counter(_touches(items))
+    items = each_nest(items, lambda nest: [with_packed_weights(nest, context, run, readers)])
     items = observed("packed", rewritten(items, lambda run: with_packing_hoisted(run, machine.target)))
     uses = Counter(_touches(items))
     items = observed("chained", rewritten(items, lambda run: with_next_weights(chained(run, context, uses), context)))

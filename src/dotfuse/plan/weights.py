@@ -1,6 +1,7 @@
 """Constant weights are packed once, and the panels are shared by every program that uses them."""
 
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
@@ -16,13 +17,15 @@ from dotfuse.program.steps import Program, ProgramArray, Space
 from dotfuse.schedule.context import ScheduleContext
 from dotfuse.schedule.products.factors import packed_ahead
 
-Runner = Callable[[Program], tuple[np.ndarray, ...]]
+# It runs a program that packs a constant. The flag says that nothing else will read that program's own constants.
+Runner = Callable[[Program, bool], np.ndarray]
 
 # Panels live as long as a program holds them.
 _panels: weakref.WeakValueDictionary[Hashable, np.ndarray] = weakref.WeakValueDictionary()
 
 
-def with_packed_weights(nest: Nest, context: ScheduleContext, run: Runner) -> Nest:
+def with_packed_weights(nest: Nest, context: ScheduleContext, run: Runner, uses: Counter[Buffer]) -> Nest:
+    """`uses` counts the items that touch each buffer."""
     if not (nest.tiling and nest.tiling.packing is Packing.AHEAD):
         return nest
     pack, nest = packed_ahead(nest, context.target)
@@ -31,19 +34,21 @@ def with_packed_weights(nest: Nest, context: ScheduleContext, run: Runner) -> Ne
     result = pack.output._replace(buffer=Buffer(buffer.nbytes, Space.RESULT))
     accesses = tuple(result if access is pack.output else access for access in pack.accesses)
     setup = ScheduleContext(context.target, context.caches, context.threads, specialise=False)
-    buffer.space, buffer.array = Space.CONSTANT, made(_packed, replace(pack, accesses=accesses), setup, run)
+    is_last_use = all(uses[source] == 1 and source not in nest.reads for source in pack.reads)
+    buffer.space = Space.CONSTANT
+    buffer.array = made(_packed, replace(pack, accesses=accesses), setup, run, is_last_use)
     return nest
 
 
-def _packed(pack: Nest, context: ScheduleContext, run: Runner) -> np.ndarray:
+def _packed(pack: Nest, context: ScheduleContext, run: Runner, is_last_use: bool) -> np.ndarray:
     sources = [access.buffer.array for access in pack.accesses if access.buffer and access.buffer.array is not None]
     views = tuple(access[1:] for access in pack.accesses)
     key = (tuple(map(name_of, sources)), views, pack.sizes, pack.terms, pack.tiling, context.target)
     if (panels := _panels.get(key)) is None:
         assert pack.output.buffer
         stepper, result = Stepper([pack], context), ProgramArray(ArrayType(U8, (pack.output.buffer.nbytes,)), (1,))
-        (panels,) = run(Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps))
-        _panels[key] = panels
+        program = Program((), frozenset(), (result,), tuple(stepper.constants), 0, stepper.steps)
+        panels = _panels[key] = run(program, is_last_use)
     return panels
 
 

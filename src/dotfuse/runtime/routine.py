@@ -18,6 +18,7 @@ from dotfuse.runtime.core import core
 from dotfuse.runtime.encoding import Encoded, encode
 from dotfuse.runtime.guards import EntryWriter
 from dotfuse.runtime.log import verbosity
+from dotfuse.runtime.pages import release_if_mapped
 from dotfuse.runtime.parallel.openmp import share_openmp_team
 from dotfuse.runtime.parallel.threads import get_num_threads
 from dotfuse.targets.families import Target
@@ -91,9 +92,11 @@ def call_on_openmp(encoded: Encoded) -> Call:
     return unchecked_call(encoded.on_openmp() if share_openmp_team() else encoded)
 
 
-def run_once(program: Program, target: Target) -> tuple[np.ndarray, ...]:
-    """Run a program that takes no arguments."""
-    return Routine(program, target).call_addresses()
+def run_packing(target: Target, program: Program, is_last_use: bool) -> np.ndarray:
+    (panels,) = Routine(program, target).call_addresses()
+    for weight in program.constants if is_last_use else ():
+        release_if_mapped(weight)
+    return panels
 
 
 def _native_call(encoded: Encoded, guard: Callable[[EntryWriter], None], on_miss: Call) -> Call:
