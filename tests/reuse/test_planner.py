@@ -1,5 +1,7 @@
 """Front ends that trace at plain sizes share plans too."""
 
+import gc
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,7 +11,9 @@ from varying_graphs import VaryingGraph
 import dotfuse
 import dotfuse.jax
 from dotfuse import compiler
+from dotfuse.frontends.numpy.rent import TRACED_FIRST, Rent
 from dotfuse.ir.interpreter import evaluate
+from dotfuse.plan import weights as weights_module
 from dotfuse.primitives.calls import clear_caches
 from dotfuse.program.options import Options
 from dotfuse.reuse.planner import PLAIN_PLANS, Planner
@@ -89,3 +93,25 @@ def test_guessed_formulas_never_give_wrong_values(seed):
         arrays = program.arrays_for(graph)
         routine = planner.compile(graph, Options(specialise=False, argument_strides=strides)).routine
         assert_close(routine.call(*arrays), evaluate(graph, arrays))
+
+
+def test_small_calls_at_ever_new_sizes_are_not_traced_until_they_recur(monkeypatch, caplog):
+    monkeypatch.setattr(Rent, "bought", lambda rent, _: vars(rent).update(traces=rent.traces + 1, price=1.0))
+    monkeypatch.setattr(Rent, "paid", lambda *_: 0.4)
+    function = dotfuse.jit(lambda x: x + 1)
+    for size in (*range(2, 40), 39, 39):
+        assert function(np.ones(size)).tolist() == [2] * size
+    assert function._memo.compiles == TRACED_FIRST and "ever new sizes" in caplog.text
+    assert function(np.ones(39)).tolist() == [2] * 39 and function._memo.compiles == TRACED_FIRST + 1
+
+
+def test_each_weight_has_a_template_that_goes_with_it(plans):
+    weights = [dotfuse.constant(np.full((40, 48), number, "f4")) for number in range(20)]
+    for rows in (3, 4, 5, 9, 70):
+        for number in range(20):
+            assert (dotfuse.matmul(np.ones((rows, 40), "f4"), weights[number]) == 40 * number).all()
+    assert len(plans) == 20 * (PLAIN_PLANS + 1)
+    before = len(packed := weights_module._panels)
+    del weights
+    gc.collect()
+    assert len(packed) <= before - 20

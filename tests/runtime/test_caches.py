@@ -107,7 +107,7 @@ def test_weights_larger_than_the_budget_do_not_thrash(plans, front_end):
         layer = jit(lambda x, number: x @ held[number], static_argnums=1)
     else:
         names = list(map(dotfuse.constant, weights))
-        layer = dotfuse.matmul if front_end == "primitive" else dotfuse.jit(lambda x, w: x @ w)
+        layer = dotfuse.matmul if front_end == "primitive" else dotfuse.jit(lambda x, w: x @ w, strict=True)
 
     def run_model():
         plans.clear()

@@ -72,8 +72,8 @@ class Guesser:
                     yield join(x, y) * line[0] + line[1]
         for (old, size), divisor in itertools.product(recent, _DIVISORS):
             for shift in range(divisor):
-                if (line := _line(tuple((n + shift) // divisor for n in old), history)) and line[0] == 1:
-                    yield (size + shift) // divisor + line[1]
+                if (line := _line(tuple((n + shift) // divisor for n in old), history)) and line[0] in (1, divisor):
+                    yield (size + shift) // divisor * line[0] + line[1]
 
 
 def _line(old: History, new: History) -> tuple[int, int] | None:

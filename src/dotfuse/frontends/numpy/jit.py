@@ -24,6 +24,7 @@ from dotfuse.frontends.numpy import (
 )
 from dotfuse.frontends.numpy.calls import Call, has_identity
 from dotfuse.frontends.numpy.kinds import SCALARS, Inlined
+from dotfuse.frontends.numpy.rent import Rent
 from dotfuse.frontends.numpy.segments import Literals, Memo, Settings
 from dotfuse.frontends.numpy.tracing import handlers  # noqa: F401 (handlers fills a table)
 from dotfuse.frontends.numpy.tracing.lazy import LazyRun
@@ -61,6 +62,7 @@ class _Signature:
         self.literals = Literals()
         self.compiles: Counter[Any] = Counter()
         self.misses = self.runs = 0
+        self.rent = 0.0  # the seconds that the plain function has taken
 
     def holdings(self) -> Iterator[tuple[Any, int]]:
         for replay in self.replays:
@@ -82,7 +84,7 @@ class Jitted(Inlined):
     # With `__call__` as a slot, a call reaches native code without a Python frame.
     __slots__ = (
         *("__call__", "__dict__", "__weakref__", "_dispatcher", "_expected", "_function", "_has_logged", "_memo"),
-        *("_nested", "_plain", "_repeats", "_settings", "_signatures", "_verdicts"),
+        *("_nested", "_plain", "_rent", "_repeats", "_settings", "_signatures", "_verdicts"),
     )
     __call__: Callable[..., Any]
 
@@ -95,6 +97,7 @@ class Jitted(Inlined):
         self._plain: Cache[Hashable, _Race] = Cache(MAX_SIGNATURES)
         self._expected: tuple[Any, list[str]] | None = None  # the only arguments that it takes, in an Executable
         self._repeats, self._verdicts, self._has_logged = 0, 0, False
+        self._rent = Rent()
         self._dispatcher = Dispatcher(self._on_miss)
         self.__call__ = self._dispatcher.call
 
@@ -140,6 +143,8 @@ class Jitted(Inlined):
             if self._expected is not None:
                 self._check_expected(call)
             signature = self._signature(call)
+            if not signature.replays and self._rent.is_cheaper(call, signature.rent):
+                return self._run_rented(signature, call)
             replay, recording = self._replay(signature, call)
             if replay is not None and not replay.writes_to_an_alias(call):
                 self._add_native(signature, replay, call)
@@ -151,6 +156,15 @@ class Jitted(Inlined):
             self._log(run, signature.obstacle)
             return result
         return self._run_after(error, arguments, options)
+
+    def _run_rented(self, signature: _Signature, call: Call) -> Any:
+        if not self._has_logged:
+            self._has_logged = True
+            log.warning("dotfuse: %s meets ever new sizes, so NumPy takes small ones until they recur", self._memo.name)
+        start = perf_counter()
+        result = self._function(*call.arguments, **call.options)
+        signature.rent += self._rent.paid(call, perf_counter() - start)
+        return result
 
     def _run_after(self, failure: DotfuseError, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         """A lazy run meets the same fault, with the function's earlier writes made and its handlers in place."""
@@ -173,7 +187,10 @@ class Jitted(Inlined):
             return None, None
         (memo := self._memo).trim()
         recording, compiles = Recording(memo, signature.literals, self._settings), memo.compiles
+        start = perf_counter() - memo.seconds_compiling
         fresh = recording.record(self._function, call)
+        if fresh is not None and not signature.replays and not (self._settings.strict or self._settings.traces_all):
+            self._rent.bought(perf_counter() - memo.seconds_compiling - start)
         self._repeats += memo.compiles == compiles
         if fresh is not None:
             signature.replays = (fresh, *signature.replays[: MAX_REPLAYS - 1])
