@@ -45,6 +45,7 @@ class AtenValue:
     dtype: DType
     shape: tuple[int, ...]
     strides: Strides
+    stride_formulas: tuple[Any, ...]
     formulas: tuple[Any, ...]  # SymPy's, for each dim or for the number itself; None where it does not vary
 
     def __init__(self, example: Any) -> None:
@@ -68,6 +69,7 @@ class AtenValue:
             return f"a tensor has the type {tensor.dtype}"
         self.dtype = DTYPES[tensor.dtype]
         self.shape, self.strides = tuple(map(_hint, tensor.shape)), tuple(map(_hint, tensor.stride()))
+        self.stride_formulas = tuple(map(_formula, tensor.stride()))
         self.varies = any(map(_varies, (*tensor.shape, *tensor.stride())))
         return "a size depends on the data" if None in self.shape + self.strides else None
 

@@ -55,11 +55,10 @@ def described(values: Sequence[AtenValue], symbols: Symbols) -> list[Layout | in
             sizes[number] = known[formula] = symbols.symbol(number)
         else:
             sizes[number] = symbols.tie(number, size)
-    pitches: dict[int, int] = {}
     found: list[Layout | int] = []
     for value, start in zip(values, starts, strict=False):
         shape = tuple(sizes[start + dim] for dim in range(len(value.formulas)))
-        found.append(_layout(value, shape, start + len(shape), symbols, pitches) if value.is_tensor else shape[0])
+        found.append(_layout(value, shape, start + len(shape), symbols, known) if value.is_tensor else shape[0])
     return found
 
 
@@ -70,17 +69,15 @@ def _size(formula: Any, known: dict[Any, int]) -> int | None:
     return None if function is None or any(part is None for part in parts) else function(*parts)
 
 
-def _layout(value: AtenValue, shape: tuple[int, ...], first: int, symbols: Symbols, pitches: dict[int, int]) -> Layout:
-    """A stride that the dims inside it do not fill is a symbol, which tensors with an equal one share."""
+def _layout(value: AtenValue, shape: tuple[int, ...], first: int, symbols: Symbols, known: dict[Any, int]) -> Layout:
+    """An op that ran in eager may have given other strides than Dynamo foresaw, so each is checked."""
     strides, filled = [0] * len(shape), 1
     for stride, dim in sorted((symbols.numbers[first + dim], dim) for dim, size in enumerate(shape) if size != 1):
-        if stride == value_of(filled):
-            strides[dim] = symbols.tie(first + dim, filled)
-        elif not value.varies:
-            strides[dim] = symbols.tie(first + dim, stride)
-        elif stride in pitches:
-            strides[dim] = symbols.tie(first + dim, pitches[stride])
-        else:
-            strides[dim] = pitches[stride] = symbols.symbol(first + dim)
+        formula = value.stride_formulas[dim]
+        foreseen = value.strides[dim] if formula is None else _size(formula, known)
+        size = next((guess for guess in (foreseen, filled) if value_of(guess) == stride), None)
+        strides[dim] = symbols.symbol(first + dim) if size is None else symbols.tie(first + dim, size)
+        if foreseen is None:
+            known[formula] = strides[dim]
         filled = strides[dim] * shape[dim] if stride else filled
     return Layout(shape, tuple(strides))
