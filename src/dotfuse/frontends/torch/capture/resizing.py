@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from dotfuse.arrays.shapes import Ints, positions
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import ops
 from dotfuse.ir.graph import Node
@@ -50,10 +51,21 @@ def _fake_sources(kernel: str, shape: Sequence[int], sizes: Sequence[int], *rest
     return [torch.empty(size, dtype=torch.int64, device="cpu") for size in sizes]
 
 
+def _exact_factor(extent: int, size: int, scale: float | None) -> int | None:
+    """The power of two by which a dim grows, if that leaves eager nothing to round."""
+    factors = [factor for factor in (1, 2, 4, 8, 16) if scale in (None, factor)]
+    return next((factor for factor in factors if size - factor * extent == 0 and size < 2**23), None)
+
+
 @rule("dotfuse::nearest_sources")
-def _constant_sources(context: Context, *arguments: Any) -> list[Node]:
+def _sources(context: Context, kernel: str, shape: Ints, sizes: Ints, scales: Scales, *rest: Any) -> list[Node]:
+    """A formula where there is one, since a table serves only one size."""
+    factors = list(map(_exact_factor, shape[2:], sizes, scales or [None] * len(sizes)))
+    if all(factors):
+        return [positions([size], 0) / factor for size, factor in zip(sizes, factors, strict=True)]
     with real_kernels():
-        return [ops.constant(value=source.numpy()) for source in _nearest_sources(*arguments)]
+        tables = _nearest_sources(kernel, shape, sizes, scales, *rest)
+        return [ops.constant(value=table.numpy()) for table in tables]
 
 
 def _working_type(x: torch.Tensor) -> torch.dtype:

@@ -1,14 +1,12 @@
 """Pooling over the last two or three dims, and its gradients."""
 
 import math
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
-
-from dotfuse.arrays.elementwise import ne, where
+from dotfuse.arrays.elementwise import maximum, minimum, ne, where
 from dotfuse.arrays.ordering import precedes
-from dotfuse.arrays.shapes import Ints, flat_positions
+from dotfuse.arrays.shapes import Ints, flat_positions, positions, stack
 from dotfuse.frontends.torch.rules.arguments import as_node, per_dim
 from dotfuse.frontends.torch.rules.convolution import Spacing, spacings
 from dotfuse.frontends.torch.rules.indexing import scatter_along
@@ -81,15 +79,18 @@ def max_pool_backward(rank: int, context: Context, grad: Node, x: Node, *rest: A
 
 def _divisor(x: Node, spacing: list[Spacing], ceil_mode: bool, count_padding: bool, override: int | None) -> Node:
     """How many elements each window averages."""
-    lengths = []
+    if override:
+        return as_node(override, x.dtype)
+    counts = as_node(1, S64)
     for dim, size in zip(spacing, x.shape[-len(spacing) :], strict=True):
-        starts = np.arange(_places(dim, size, ceil_mode)) * dim.stride - dim.padding
-        margin = dim.padding if count_padding else 0
-        lengths.append(np.minimum(starts + dim.taps, size + margin) - np.maximum(starts, -margin))
-    counts = reduce(np.multiply.outer, lengths)
-    if override or counts.min() == counts.max():
-        return as_node(override or counts.max(), x.dtype)
-    return ops.constant(value=counts.astype(x.dtype))
+        if not ceil_mode and (count_padding or not dim.padding):
+            lengths = as_node(dim.taps, S64)
+        else:
+            starts = positions([_places(dim, size, ceil_mode)], 0) * dim.stride - dim.padding
+            margin = dim.padding if count_padding else 0
+            lengths = minimum(starts + dim.taps, size + margin) - maximum(starts, -margin)
+        counts = (stack([counts], counts.rank) if counts.rank else counts) * lengths
+    return build.cast(counts, x.dtype)
 
 
 def _average_pool(
