@@ -183,3 +183,26 @@ def test_norms_and_resizing_at_changing_sizes():
             if training:
                 seeds = [torch.randn_like(y) for y in expected]
                 assert_matches(torch.autograd.grad(found, x, seeds), torch.autograd.grad(expected, x, seeds))
+
+
+def bags_of_rows(x):
+    indices = (x.flatten().abs() * 3).long() % 2
+    return F.embedding_bag(indices, x[0, :, 0, :3], torch.arange(x.shape[2]) * x.shape[3])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        bags_of_rows,
+        lambda x: (x.masked_scatter(x > 0, x * 2), x.median(2), torch.searchsorted(x.sort()[0], x)),
+        lambda x: [F.interpolate(x, scale_factor=(2, 4), mode=mode) for mode in ("nearest", "nearest-exact")],
+        lambda x: F.interpolate(x, scale_factor=1.05, mode="bilinear", antialias=True),
+        lambda x: (F.avg_pool2d(x, 3, 1, 1, count_include_pad=False), F.adaptive_max_pool2d(x, 16)),
+    ],
+)
+def test_plans_serve_other_image_sizes(function, compiles):
+    fast = compiled(function, dynamic=True)
+    for sizes in ((21, 23), (22, 25), (25, 26), (19, 21), (24, 28), (28, 20)):
+        x = torch.randn(1, 2, *sizes)
+        assert_matches(fast(x), function(x))
+    assert len(compiles) <= 3

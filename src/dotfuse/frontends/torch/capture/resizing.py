@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -60,7 +61,7 @@ def _exact_factor(extent: int, size: int, scale: float | None) -> int | None:
 @rule("dotfuse::nearest_sources")
 def _sources(context: Context, kernel: str, shape: Ints, sizes: Ints, scales: Scales, *rest: Any) -> list[Node]:
     """A formula where there is one, since a table serves only one size."""
-    factors = list(map(_exact_factor, shape[2:], sizes, scales or [None] * len(sizes)))
+    factors = [_exact_factor(*dim) for dim in zip_longest(shape[2:], sizes, scales or ())]
     if all(factors):
         return [positions([size], 0) / factor for size, factor in zip(sizes, factors, strict=True)]
     with real_kernels():

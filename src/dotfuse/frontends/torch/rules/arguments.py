@@ -10,6 +10,7 @@ from dotfuse.arrays.shapes import Ints
 from dotfuse.frontends.torch.tensors import DTYPES, TORCH_DTYPES
 from dotfuse.ir import build
 from dotfuse.ir.graph import Node
+from dotfuse.ir.sizes import value_of
 from dotfuse.ir.types import F8E4M3FN, F32, F64, FLOATS, INTEGERS, NARROW_FLOATS, S32, S64, U8, U32, U64, DType
 
 
@@ -44,7 +45,9 @@ def promoted(a: Any, b: Any) -> DType:
     if isinstance(a, Node) and isinstance(b, Node) and a.dtype == b.dtype:
         return a.dtype
     samples = [
-        torch.empty((0,) if x.rank else (), dtype=TORCH_DTYPES[x.dtype], device="cpu") if isinstance(x, Node) else x
+        torch.empty((0,) if x.rank else (), dtype=TORCH_DTYPES[x.dtype], device="cpu")
+        if isinstance(x, Node)
+        else value_of(x)
         for x in (a, b)
     ]
     return DTYPES[torch.result_type(*samples)]
