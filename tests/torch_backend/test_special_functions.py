@@ -118,6 +118,15 @@ def test_rotary_embeddings_as_complex_numbers():
     check_gradients(rotate, *arguments)
 
 
+def test_a_product_with_a_conjugate():
+    check(lambda z: torch.view_as_real(z * z.flip(0).conj()), torch.randn(3, 4, dtype=torch.complex64))
+
+
+def test_conjugates_of_conjugates_in_a_gradient(left_in_eager):
+    check_gradients(lambda x: torch.fft.hfft(x, n=10), torch.randn(5, 6))
+    left_in_eager.clear()
+
+
 def test_a_complex_view_aliases_its_input():
     x = torch.randn(3, 2)
     compiled(lambda x: torch.view_as_complex(x))(x).zero_()

@@ -64,11 +64,6 @@ def has_known_contents(fake: Any) -> bool:
     return fake.constant is not None
 
 
-def is_in_backward() -> bool:
-    """Whether autograd's engine made this call."""
-    return torch._C._current_graph_task_id() != -1
-
-
 def has_cpu_kernel(op: OpOverload) -> bool:
     return torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU")
 

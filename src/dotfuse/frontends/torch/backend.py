@@ -13,7 +13,7 @@ from dotfuse.frontends.torch.capture.decompositions import decompositions
 from dotfuse.frontends.torch.capture.partition import partition
 from dotfuse.frontends.torch.capture.record import record
 from dotfuse.frontends.torch.capture.saving import SavedGraph, load_graph
-from dotfuse.frontends.torch.capture.substitutes import substitute_calls
+from dotfuse.frontends.torch.capture.substitutes import resolve_conjugates, substitute_calls
 from dotfuse.frontends.torch.capture.symbols import reduce_symbols
 from dotfuse.frontends.torch.lowering import find_obstacles
 from dotfuse.frontends.torch.running.admission import with_writes_checked
@@ -47,6 +47,7 @@ def _compile_functional(
     module: torch.fx.GraphModule, examples: Sequence[Any], freezing: bool = False
 ) -> Callable[..., Any]:
     weights = forward_metadata().static_input_indices if freezing else ()
+    resolve_conjugates(module.graph)
     trace = functional.read(module, weights)
     return boxed(make_runner(trace, find_obstacles(trace)))
 

@@ -11,7 +11,7 @@ from dotfuse.frontends.torch.capture import bags, transformer
 from dotfuse.frontends.torch.rehearsal import refusal
 from dotfuse.frontends.torch.rules import rule_for
 from dotfuse.frontends.torch.trace import described
-from dotfuse.runtime.torch_internals import core_decompositions, is_in_backward
+from dotfuse.runtime.torch_internals import core_decompositions
 
 aten = torch.ops.aten
 
@@ -50,14 +50,8 @@ _CHECKS: dict[Any, Callable[..., None]] = {
 }
 
 
-def _conjugate(z: torch.Tensor) -> Any:
-    """No kernel reads a lazy conjugate. Those in a gradient's formula can be made real, as nobody sees them alias."""
-    return aten._conj_physical(z) if is_in_backward() and not z.is_conj() else NotImplemented
-
-
 # Ops that PyTorch has no decomposition for.
 _OURS: dict[Any, Callable[..., Any]] = {
-    aten._conj.default: _conjugate,
     aten._embedding_bag.default: partial(bags.embedding_bag, False),
     aten._embedding_bag_forward_only.default: partial(bags.embedding_bag, True),
     aten._embedding_bag_backward.default: bags.table_gradient,

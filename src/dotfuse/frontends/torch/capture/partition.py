@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
+from dotfuse.frontends.torch.capture.substitutes import resolve_conjugates
 from dotfuse.frontends.torch.trace import is_random
 from dotfuse.runtime.torch_internals import min_cut_partition
 
@@ -42,6 +43,7 @@ def _apply_mask_apart(dropout: torch.fx.Node) -> None:
 
 
 def partition(joint: torch.fx.GraphModule, inputs: Any, **options: Any) -> tuple[torch.fx.GraphModule, ...]:
+    resolve_conjugates(joint.graph)  # before a lazy one can be saved
     hidden = {}
     for node in list(joint.graph.nodes):
         is_seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())

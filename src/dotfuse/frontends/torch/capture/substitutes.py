@@ -63,3 +63,13 @@ def substitute_calls(module: torch.fx.GraphModule) -> None:
                 node.target = _SUBSTITUTES[node.target]
             if calls:
                 part.recompile()
+
+
+def resolve_conjugates(graph: torch.fx.Graph) -> None:
+    """Change an ATen graph. No kernel reads a lazy conjugate, but most are only copied, and that is one plain op."""
+    for lazy in graph.find_nodes(op="call_function", target=aten._conj.default):
+        for user in list(lazy.users):
+            if user.target is aten.clone.default and not user.kwargs:
+                user.target, user.args = aten._conj_physical.default, lazy.args
+        if not lazy.users:
+            graph.erase_node(lazy)
