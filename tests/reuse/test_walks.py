@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import varying_graphs
 
+from dotfuse import compiler
 from dotfuse.targets.host import available_targets
 
 TARGETS = [target.name for target in available_targets()]
@@ -23,3 +25,11 @@ def test_walks_over_sizes_stay_right_and_inside_their_arrays(target):
     walked, calls, plans = zip(*(map(int, line.split()) for line in child.stdout.splitlines()), strict=True)
     assert len(walked) == len(seeds)
     assert sum(plans) < sum(calls) / 3  # sizes of 0 and 1, and the largest, need plans of their own
+
+
+@pytest.mark.parametrize("seed", range(5212, 5220))
+def test_walks_hold_for_wide_masked_vectors(seed, monkeypatch):
+    wide = replace(available_targets()[-1], vector_bytes=64, registers=32, has_masks=True, macs=())
+    machine = compiler.this_machine()._replace(target=wide)
+    monkeypatch.setattr(compiler, "this_machine", lambda: machine)
+    varying_graphs.walk(seed, 14)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
-from dotfuse.ir.sizes import varies
+from dotfuse.ir.sizes import typical, varies
 from dotfuse.nests.nest import FREE, SUMMED, Nest
 from dotfuse.schedule.cost import epilogue_cost, terms_cost
 from dotfuse.schedule.loops.order import is_long_sum
@@ -57,7 +57,7 @@ def choose_lanes(nest: Nest, axis: int, target: Target, staged: tuple[int, ...],
 def _vectors_across(size: int, vector: int, most: int, target: Target) -> int:
     """The vectors in a step. Without masks the tail steps back, so it needs a whole step of room, and repeats work."""
     if target.has_masks:
-        return min(ceil_div(size, vector), most)
+        return min(ceil_div(typical(size), vector), most)
     count, tolerated = most, target.costs.loops.repeated_work * size
     while count > 1 and (count * vector > size or (count > 2 and round_up(size, count * vector) > tolerated)):
         count //= 2

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dotfuse.ir.layout import ceil_div, round_up
-from dotfuse.ir.sizes import fixed, guessing, varies
+from dotfuse.ir.sizes import fixed, guessing, typical, varies
 from dotfuse.ir.types import BF16, F16, F32, S8, S16, U8, DType
 from dotfuse.nests.items import Item, Mirror
 from dotfuse.nests.nest import COLUMN, FREE, ROW, SUMMED, Nest, Packing, Product, Store, Tiling, outermost_first
@@ -198,7 +198,7 @@ def _tiled(nest: Nest, sides: _Sides, swapped: bool, context: ScheduleContext) -
     m, n, k = math.prod(nest.sizes[axis] for axis in sides.rows), nest.sizes[sides.column], nest.extent(SUMMED)
     batch, width, buffers = (
         nest.extent(FREE) // (m * n),
-        ceil_div(n, lanes),
+        ceil_div(typical(n), lanes),
         [a.buffer for a in sources(nest, rhs) if a.buffer],
     )
 
