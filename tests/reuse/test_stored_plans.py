@@ -68,3 +68,11 @@ def test_a_damaged_plan_is_made_again(passes, tmp_path):
         path.write_bytes(path.read_bytes()[:-9])
     check(compiler.compile_graph(network(9, layers)).routine.call, 9, layers)
     assert len(passes) == 2
+
+
+def test_a_template_is_not_found_for_a_stride_of_the_other_sign(passes):
+    for count, stride in enumerate((50, -50), 1):
+        symbols = Symbols([stride])
+        options = Options(argument_strides=((symbols.symbol(0), 1),))
+        compiler.compile_template(network(9, weights(0)), options, symbols)
+        assert len(passes) == count

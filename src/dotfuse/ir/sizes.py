@@ -24,6 +24,7 @@ _Int = int if TYPE_CHECKING else object  # a real subclass would give its value 
 # A smaller size is planned as if it were this, since it will grow. It is prime, so that nothing lines up by chance.
 LEAST_TYPICAL = 37
 GOOD_RANGE = 16  # a plan is taken to be good for sizes up to this many times larger or smaller than typical
+_HIGHEST_POWER = 8  # that is multiplied out
 _RELATIONS = {"<": operator.lt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
 
 _is_guessing = ContextVar("is_guessing", default=False)
@@ -113,8 +114,9 @@ class Symbols:
         for size in self.free.values():
             length = size if size.value > 0 else -size
             keep_below(length, GOOD_RANGE * length.typical)
-            if length.typical > GOOD_RANGE * LEAST_TYPICAL:
-                self.guards[length, ">=", length.typical // GOOD_RANGE] = None
+            is_large = length.typical > GOOD_RANGE * LEAST_TYPICAL
+            # Guesses rely on its sign, so a stored plan must check that too.
+            self.guards[length, ">=", length.typical // GOOD_RANGE if is_large else 2] = None
 
     def size(self, terms: Terms) -> Any:
         """The one object for a polynomial. That is a plain number if it is constant."""
@@ -230,6 +232,10 @@ def _true_divide(a: Any, b: Any) -> Any:
     return typical(a) / b.typical if type(b) is Size else a * (1 / b)
 
 
+def _power(a: Any, b: Any) -> Any:
+    return math.prod([a] * b) if type(b) is int and 0 < b <= _HIGHEST_POWER else fixed(a) ** fixed(b)
+
+
 def _is_less(a: Any, b: Any) -> bool:
     if _is_guessing.get():
         return bool(typical(a) < typical(b))
@@ -272,7 +278,7 @@ class Size(_Int):  # type: ignore[misc, valid-type]
     __mod__, __rmod__ = _both_ways(_remainder)
     __divmod__, __rdivmod__ = _both_ways(_divmod)
     __truediv__, __rtruediv__ = _both_ways(_true_divide)
-    __pow__, __rpow__ = _both_ways(lambda a, b: math.prod([a] * b) if b in (1, 2, 3) else fixed(a) ** fixed(b))
+    __pow__, __rpow__ = _both_ways(_power)
     __lt__, __gt__ = _both_ways(_is_less)
     __ge__, __le__ = _both_ways(lambda a, b: not _is_less(a, b))
 
@@ -386,6 +392,11 @@ def largest(sizes: Iterable[int], least: int = 0) -> int:
 def smallest(sizes: Iterable[int], most: int) -> int:
     """`min`, with no guard."""
     return -largest((-size for size in sizes), -most)
+
+
+def differ(a: int, b: int) -> bool:
+    """`a != b`, with a guard either way. It is for where equal sizes change a result."""
+    return bool(a - b)
 
 
 def quotient(a: int, b: int) -> int | None:

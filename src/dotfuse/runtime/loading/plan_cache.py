@@ -42,7 +42,7 @@ def planned(
     outline, sources = Outline(graph), constants_of(graph)
     places = [(node.source, node.origin) for node in nodes]
     about = outline.structure, outline.sizes, list(map(digest_of, sources)), places, options, machine[1:]
-    name = disk_cache.digest(repr((about, disk_cache.sources_digest(_PLANNING_FOLDERS))))
+    name = disk_cache.digest(repr((about, symbols is None, disk_cache.sources_digest(_PLANNING_FOLDERS))))
     for number in range(_PLANS_PER_GRAPH):
         key = disk_cache.key_for((name, number), machine.target)
         if (entry := disk_cache.read(folder, key)) is None:
@@ -70,7 +70,7 @@ def _loaded(entry: bytes, sources: Sequence[np.ndarray], symbols: Symbols | None
     unpickler = _Unpickler(io.BytesIO(entry), sources, symbols)
     try:
         guards = unpickler.load()
-    except (ArithmeticError, ValueError):  # a formula that makes no sense at these sizes
+    except (ArithmeticError, LookupError, ValueError):  # a formula that makes no sense for this call's numbers
         return None
     if not all(itertools.starmap(holds, guards)):
         return None

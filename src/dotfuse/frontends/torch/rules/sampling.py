@@ -15,6 +15,7 @@ from dotfuse.frontends.torch.rules.movement import select
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
+from dotfuse.ir.sizes import differ
 from dotfuse.ir.types import FLOATS, S64, DType
 
 _LINEAR, _NEAREST = range(2)
@@ -56,7 +57,7 @@ def _antialiased(
         raise UnsupportedError("eager resizes integers in fixed point")
     x = context.wide(x)
     for dim, size, scale in itertools.zip_longest((2, 3), sizes, scales):
-        if size - x.shape[dim]:  # unlike `!=`, this holds for every call that a plan serves
+        if differ(size, x.shape[dim]):
             places, weights = _filter_taps(reach, x.shape[dim], size, align_corners, scale, x.dtype)
             pixels = take(x, [dim], dim, places)
             spread = partial(ops.broadcast, shape=pixels.shape, dims=[dim, dim + 1])
@@ -69,7 +70,7 @@ def _antialiased_backward(
 ) -> Node:
     grad = context.wide(grad)
     for dim, size, scale in itertools.zip_longest((2, 3), sizes, scales):
-        if scale or size - shape[dim]:  # here eager heeds a scale that keeps the size
+        if scale or differ(size, shape[dim]):  # here eager heeds a scale that keeps the size
             places, weights = _filter_taps(reach, shape[dim], size, align_corners, scale, grad.dtype)
             shares = stack([grad], dim + 1) * build.reshape(weights, weights.shape + (1,) * (3 - dim))
             zeros = build.full(0, grad.dtype, replaced(grad.shape, dim, shape[dim]))
