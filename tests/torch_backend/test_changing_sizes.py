@@ -108,3 +108,47 @@ def test_an_error_names_the_sizes_of_its_own_call():
     run(torch.ones(3, 4), torch.tensor([1, 2]))
     with pytest.raises(IndexError, match="with size 35"):
         run(torch.ones(5, 7), torch.tensor([1, 35]))
+
+
+def run_on_images(function, sizes, gradient=False):
+    run = compiled(function)
+    for size in sizes:
+        x = torch.randn(2, 4, *size, generator=torch.Generator().manual_seed(0), requires_grad=gradient)
+        torch._dynamo.mark_dynamic(x, (2, 3))
+        got, want = run(x), function(x)
+        assert_matches(got, want)
+        if gradient:
+            assert_matches(*(torch.autograd.grad(y.sin().sum(), x) for y in (got, want)))
+
+
+def test_antialiasing_skips_a_dim_in_the_calls_that_keep_its_size():
+    run_on_images(lambda x: F.interpolate(x, scale_factor=1.1, mode="bilinear", antialias=True), [(16, 18), (9, 21)])
+
+
+IMAGE_OPS = {
+    "max_pool": lambda x: F.max_pool2d(x, 3, 2, 1),
+    "avg_pool": lambda x: F.avg_pool2d(x, 2),
+    "avg_pool_without_padding": lambda x: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+    "nearest": lambda x: F.interpolate(x, scale_factor=2),
+    "nearest_exact": lambda x: F.interpolate(x, scale_factor=(4, 1), mode="nearest-exact"),
+    "bilinear_to_a_size": lambda x: F.interpolate(x, size=(7, 6), mode="bilinear"),
+    "unfold": lambda x: x.unfold(3, 3, 2).sum(-1),
+    "compare_with_a_size": lambda x: (x * 9).long() < x.shape[3],
+    "scale_by_a_size": lambda x: x * x.shape[3] ** -0.5,
+}
+
+
+@pytest.mark.parametrize("name", IMAGE_OPS)
+def test_one_plan_serves_images_of_many_sizes(name, compiles):
+    run_on_images(IMAGE_OPS[name], [(16, 18), (9, 21), (12, 12), (35, 8)])
+    assert len(compiles) == 1
+
+
+def test_one_plan_serves_the_gradient_of_a_reflection(compiles):
+    run_on_images(lambda x: F.pad(x, (1, 2, 2, 1), mode="reflect"), [(16, 18), (9, 21), (12, 12)], gradient=True)
+    assert len(compiles) == 2
+
+
+def test_chunks_are_planned_again_only_when_the_last_changes(compiles):
+    run_on_images(lambda x: [y * 2 for y in x.chunk(2, 3)], [(5, 18), (5, 21), (5, 12), (5, 7)])
+    assert len(compiles) == 2

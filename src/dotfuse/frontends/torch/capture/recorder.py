@@ -17,7 +17,9 @@ aten = torch.ops.aten
 
 # The ops that read a float as they run, so that it may change with no new graph, and their forms for two tensors.
 _ARITHMETIC = {op.Tensor: op.Tensor for op in (aten.add, aten.sub, aten.mul, aten.div)} | {
-    aten.rsub.Scalar: aten.rsub.Tensor
+    aten.mul.Scalar: aten.mul.Tensor,
+    aten.div.Scalar: aten.div.Tensor,
+    aten.rsub.Scalar: aten.rsub.Tensor,
 }
 _COMPARISONS = {op.Scalar: op.Tensor for op in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)}
 
@@ -139,7 +141,8 @@ class Recorder(TorchDispatchMode):
         return result
 
     def is_changing_float(self, thing: Any) -> bool:
-        return isinstance(thing, torch.SymFloat) and self.has_floats(thing)
+        """One that follows from sizes counts too, since a plan that had it built in would serve no other size."""
+        return isinstance(thing, torch.SymFloat) and bool(thing.node.expr.free_symbols)
 
     def with_float_as_tensor(self, op: Any, args: Sequence[Any], kwargs: dict) -> torch.Tensor:
         place = 1 if isinstance(args[0], torch.Tensor) else 0

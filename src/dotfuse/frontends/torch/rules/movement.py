@@ -11,7 +11,7 @@ from dotfuse.frontends.torch.rules.arguments import as_node, axes, axis, convert
 from dotfuse.frontends.torch.rules.table import Context, rule
 from dotfuse.ir import build, ops
 from dotfuse.ir.graph import Node
-from dotfuse.ir.layout import clamped
+from dotfuse.ir.layout import ceil_div, clamped
 from dotfuse.ir.types import COMPLEX, PRED
 
 
@@ -108,7 +108,8 @@ def split_with_sizes(context: Context, x: Node, sizes: Ints, dim: int = 0) -> li
 
 @rule("split.Tensor unsafe_split.Tensor")
 def split(context: Context, x: Node, size: int, dim: int = 0) -> list[Node]:
-    return [slice_(context, x, dim, start, start + size) for start in range(0, x.shape[dim] or 1, size or 1)]
+    count = ceil_div(x.shape[dim] or 1, size or 1)
+    return [slice_(context, x, dim, part * size, (part + 1) * size) for part in range(count)]
 
 
 @rule("unbind.int")
@@ -121,9 +122,9 @@ def unfold(context: Context, x: Node, dim: int, size: int, step: int) -> Node:
     if not x.rank:
         return slice_(context, build.reshape(x, [1]), 0, 0, size)
     dim = axis(x, dim)
-    starts = range(0, x.shape[dim] - size + 1, step)
-    taps = [slice_(context, x, dim, tap, tap + starts[-1] + 1, step) for tap in range(size)]
-    return stack(taps, x.rank) if taps else build.full(0, x.dtype, (*replaced(x.shape, dim, len(starts)), 0))
+    count = (x.shape[dim] - size) // step + 1
+    taps = [slice_(context, x, dim, tap, tap + (count - 1) * step + 1, step) for tap in range(size)]
+    return stack(taps, x.rank) if taps else build.full(0, x.dtype, (*replaced(x.shape, dim, count), 0))
 
 
 @rule("flip")

@@ -31,6 +31,8 @@ def _whole_window(x: Node, window: list[ops.WindowDim]) -> list[ops.WindowDim]:
 def _window(x: Node, spacing: list[Spacing], ceil_mode: bool) -> list[ops.WindowDim]:
     window = [
         dim.forwards()._replace(high=dim.padding + max(dim.covered(_places(dim, size, ceil_mode)) - size, 0))
+        if ceil_mode
+        else dim.forwards()
         for dim, size in zip(spacing, x.shape[-len(spacing) :], strict=True)
     ]
     return _whole_window(x, window)
