@@ -84,12 +84,19 @@ def test_bessel_functions(dtype):
 def test_functions_of_bits_are_exact(dtype):
     def function(x, n):
         a, b = x[:, None], x[None]
-        signs = [a.copysign(b), a.copysign(-0.0), n.copysign(a), a.nextafter(b), a.ldexp(n), x.round(decimals=2)]
+        signs = [
+            a.copysign(b),
+            a.copysign(-0.0),
+            n.copysign(a),
+            a.nextafter(b),
+            a.repeat(1, 7).ldexp(n),
+            x.round(decimals=2),
+        ]
         return [*signs, *(y.signbit() | y.isnan() for y in signs), *x.frexp(), x.angle(), x.round(decimals=-1)]
 
     x, n = samples(dtype, (-90, 90))[:40], torch.tensor([0, 1, -3, 140, -140, 2000, -2000])
     torch.testing.assert_close(compiled(function)(x, n), function(x, n), rtol=0, atol=0, equal_nan=True)
-    assert_near(lambda x: [x.hypot(x[:, None]), x.ldexp(x[:, None].round())], x, roundings=2)
+    assert_near(lambda x: [x.hypot(x[:, None]), x.repeat(40, 1).ldexp(x[:, None].round())], x, roundings=2)
 
 
 def test_gradients():

@@ -65,7 +65,7 @@ def _sources(context: Context, kernel: str, shape: Ints, sizes: Ints, scales: Sc
     if all(factors):
         return [positions([size], 0) / factor for size, factor in zip(sizes, factors, strict=True)]
     with real_kernels():
-        tables = _nearest_sources(kernel, shape, sizes, scales, *rest)
+        tables = _nearest_sources(kernel, [1, *map(int, shape[1:])], [*map(int, sizes)], scales, *rest)
         return [ops.constant(value=table.numpy()) for table in tables]
 
 
